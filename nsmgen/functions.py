@@ -63,4 +63,6 @@ def evaluate(function: str, *arguments: float) -> float:
 
     code = FUNCTIONS[function].numpy.format(a="a", b="b", c="c")
     with np.errstate(all="ignore"):
-        return float(eval(code, {"np": np}, dict(zip("abc", map(np.float64, arguments), strict=False))))
+        return float(
+            eval(code, {"np": np}, dict(zip("abc", map(np.float64, arguments), strict=False)))
+        )

@@ -51,6 +51,8 @@ class Whole:
         return dict(self.terms).get((name,), 0)
 
     def substitute(self, values: Mapping[str, Whole | int]) -> Whole:
+        if not any(name in values for name in self.names):
+            return self
         total = Whole()
         for monomial, coefficient in self.terms:
             term = Whole.of(coefficient)
@@ -89,6 +91,15 @@ class Range:
     index: str
     first: Whole
     last: Whole
+
+    @property
+    def names(self) -> frozenset[str]:
+        """What the ends depend on."""
+        return self.first.names | self.last.names
+
+    @property
+    def length(self) -> Whole:
+        return self.last - self.first + 1
 
     def substitute(self, values: Mapping[str, Whole | int]) -> Range:
         return Range(self.index, self.first.substitute(values), self.last.substitute(values))

@@ -6,7 +6,7 @@ Subscripts count from 0. Forward, adjoint and tangent programs all have this one
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Literal
 
@@ -34,6 +34,12 @@ class Array:
     @property
     def varies(self) -> bool:
         return self.kind in ("signal", "temporary")
+
+    def whole(self, delay: int = 0) -> tuple[Element, tuple[Range, ...]]:
+        """A typical element, and the ranges over which it covers the array."""
+        names = ["ijklmn"[axis] if axis < 6 else f"i{axis}" for axis in range(len(self.shape))]
+        ranges = (Range(i, ZERO, Whole.of(n - 1)) for i, n in zip(names, self.shape, strict=True))
+        return Element(self, tuple(map(Whole.of, names)), Whole.of(delay)), tuple(ranges)
 
 
 @dataclass(frozen=True)
@@ -92,6 +98,12 @@ class Statement:
     mode: Literal["=", "+=", "max"] = "="
     equation: int | None = field(default=None, compare=False)
 
+    @property
+    def result(self) -> Element | None:
+        """The target, if it holds the value of the only body."""
+        plain = self.mode == "=" and len(self.terms) == 1 and not self.terms[0].ranges
+        return self.target if plain else None
+
 
 @dataclass(frozen=True)
 class Loop:
@@ -149,6 +161,10 @@ def call(function: str, *arguments: Scalar) -> Operation:
     return Operation(function, arguments)
 
 
+def derivative(element: Element, which: Literal["adjoint", "tangent"]) -> Element:
+    return replace(element, array=replace(element.array, derivative=which))
+
+
 def elements(scalar: Scalar) -> Iterator[Element]:
     if isinstance(scalar, Element):
         yield scalar
@@ -187,3 +203,20 @@ def arrays_read(block: Sequence[Statement | Loop]) -> list[Array]:
 
 def arrays_written(block: Sequence[Statement | Loop]) -> list[Array]:
     return list(dict.fromkeys(statement.target.array for statement in statements(block)))
+
+
+def inactive_arrays(block: Block) -> set[Array]:
+    """Those with no derivative: constants, and the peak that a softmax subtracts and cancels."""
+    constants = {array for array in arrays_read(block) if array.kind == "constant"}
+    return constants | {each.target.array for each in statements(block) if each.mode == "max"}
+
+
+def select(block: Block, wanted: Callable[[Statement], bool]) -> Block:
+    """The wanted statements, in the loops that hold them."""
+    kept: list[Statement | Loop] = []
+    for item in block:
+        if isinstance(item, Statement):
+            kept += [item] if wanted(item) else []
+        elif body := select(item.body, wanted):
+            kept.append(replace(item, body=body))
+    return tuple(kept)

@@ -1,0 +1,1 @@
+"""From a Machine to the text of a module: a printer and templates for each back end."""
