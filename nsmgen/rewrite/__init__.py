@@ -1,0 +1,1 @@
+"""Rewrites from one Model to another."""
