@@ -70,8 +70,8 @@ class _Integrator:
         for equation in model.equations:
             self.parts.setdefault(equation.target, []).append(equation)
         self.integrated = [name for name, parts in self.parts.items() if parts[0].differential]
-        declared = (*model.sizes, *model.constants, *model.parameters, *model.signals)
-        self.taken = {each.name for each in declared} | {each.name for each in model.definitions}
+        self.taken = {*model.size_values, *model.signal, *(c.name for c in model.constants)}
+        self.taken |= {p.name for p in model.parameters} | {d.name for d in model.definitions}
         self.signals: list[Signal] = []
         self.equations: list[Equation] = []
         self.inits = [init for init in model.inits if init.target not in self.integrated]
