@@ -1,0 +1,47 @@
+"""The workloads through a generated module's public functions."""
+
+import numpy as np
+from workloads import SPECS, Problem, Variant
+
+import nsmgen
+
+VERSION = f"nsmgen {nsmgen.__version__}"
+
+
+def load(workload, backend="c"):
+    settings = {"n_H": workload.width} if workload.width else {}
+    spec = SPECS / f"{workload.cell}.nsm"
+    return nsmgen.load(spec, backend=backend, dtype=workload.dtype, settings=settings)
+
+
+def make_problem(workload):
+    module, random = load(workload, "numpy"), np.random.default_rng(0)
+    u, dy = (
+        random.uniform(-1, 1, (workload.batch, workload.steps, max(s.stop for s in side.values())))
+        for side in (module.INPUTS, module.OUTPUTS)
+    )
+    u += 3 * (workload.cell == "tanks")
+    return Problem(module.init_params(seed=0), u.astype(module.DTYPE), dy.astype(module.DTYPE))
+
+
+def variant(workload, problem, backend="c"):
+    module, params, u = load(workload, backend), problem.params, problem.u
+
+    def run():
+        return {"y": module.run(params, u)[0]}
+
+    def gradient():
+        y, _, pullback = module.vjp(params, u)
+        dparams, du, _ = pullback(problem.dy)
+        return {"y": y, "du": du, **dparams}
+
+    def jacobian():
+        y, _, slopes, _ = module.jacobian(params, u)
+        return {"y": y, "J": slopes}
+
+    calls = {"run": run, "gradient": gradient, "jacobian": jacobian}
+    return Variant(backend, calls[workload.operation], dict)
+
+
+def variants(workload, problem):
+    yield variant(workload, problem)

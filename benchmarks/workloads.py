@@ -1,0 +1,164 @@
+"""The rows of the CPU benchmark, and what every contender needs to run one.
+
+This file needs NumPy alone, because a peer may run in an environment without nsmgen.
+"""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+SPECS = Path(__file__).parent / "specs"
+TITLES = {
+    "tanks": "Two tanks, RK4",
+    "state_space": "Neural state space",
+    "elman": "Elman",
+    "second_order": "Second-order",
+    "lstm": "LSTM",
+    "peephole": "Peephole LSTM",
+    "gru": "GRU",
+    "narx": "NARX",
+}
+GATES = {"elman": "h", "lstm": "ifgo", "gru": "rzn"}  # in torch's order
+
+
+@dataclass(frozen=True)
+class Workload:
+    """`gradient` is `vjp` and a pullback to weights and inputs. `target` is a least speed-up."""
+
+    cell: str
+    width: int | None
+    operation: str
+    batch: int
+    steps: int
+    dtype: str = "float32"
+    target: float | None = None
+
+    @property
+    def key(self):
+        return f"{self.cell}{self.width or ''}-{self.operation}"
+
+    @property
+    def title(self):
+        cell = f"{TITLES[self.cell]} {self.width or ''}".strip()
+        return f"{cell}: {self.operation}" + (", float64" if self.dtype == "float64" else "")
+
+
+WORKLOADS = [
+    Workload("tanks", None, "jacobian", 1, 16384, "float64", target=2),
+    Workload("state_space", 16, "jacobian", 1, 4096, "float64", target=12),
+    Workload("elman", 16, "gradient", 1, 4096, target=2),
+    Workload("elman", 32, "gradient", 32, 512, target=4),
+    Workload("second_order", 16, "gradient", 64, 256, target=3),
+    Workload("lstm", 64, "gradient", 32, 256, target=1.3),
+    Workload("lstm", 256, "gradient", 64, 64, target=1),
+    Workload("gru", 64, "gradient", 32, 256),
+    Workload("narx", 16, "gradient", 16, 1024),
+    Workload("tanks", None, "run", 1024, 1024, "float64"),
+    Workload("elman", 16, "run", 1, 4096),
+    Workload("elman", 32, "run", 32, 512),
+    Workload("lstm", 64, "run", 32, 256),
+    Workload("lstm", 256, "run", 64, 64),
+]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Arrays as nsmgen takes them: `u` and `dy` are (batch, T, width)."""
+
+    params: dict
+    u: np.ndarray
+    dy: np.ndarray
+
+    def save(self, path):
+        np.savez(path, u=self.u, dy=self.dy, **self.params)
+
+    @staticmethod
+    def load(path):
+        arrays = dict(np.load(path))
+        u, dy = arrays.pop("u"), arrays.pop("dy")
+        return Problem(arrays, u, dy)
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One way to write a workload. Only `call` is timed, on arrays in the contender's own layout.
+
+    `results` turns what it returns into arrays named `y`, `du`, `J` or after a parameter.
+    """
+
+    name: str
+    call: Callable
+    results: Callable
+
+
+def time_major(array):
+    return np.ascontiguousarray(np.swapaxes(array, 0, 1))
+
+
+def merge_gates(cell, params):
+    """A gated cell's weights as experts keep them: one matrix from u, one from h, one bias."""
+    return [
+        np.concatenate([params[f"W_{gate}{source}"] for gate in GATES[cell]])
+        for source in ("u", "h", "")
+    ]
+
+
+def split_gates(cell, merged):
+    gates = GATES[cell]
+    return {
+        f"W_{gate}{source}": part
+        for source, array in zip(("u", "h", ""), merged, strict=True)
+        for gate, part in zip(gates, np.split(np.asarray(array), len(gates)), strict=True)
+    }
+
+
+def product_flops(workload, problem):
+    """The operations in the matrix products that the workload cannot avoid; 0 for the tanks."""
+    weights = sum(value.size for value in problem.params.values() if value.ndim > 1)
+    each_step = 2 * weights * (3 if workload.operation == "gradient" else 1)
+    if workload.operation == "jacobian" and weights:
+        states = len(problem.params["W_x"])
+        columns = sum(value.size for value in problem.params.values())
+        each_step += 2 * states * (states + problem.dy.shape[-1]) * columns
+    return each_step * workload.batch * workload.steps
+
+
+def milliseconds(call, seconds=0.5):
+    """The median of at least 5 calls, after 2 that compile and warm up."""
+    call(), call()
+    times, end = [], time.perf_counter() + seconds
+    while len(times) < 5 or time.perf_counter() < end:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return 1000 * statistics.median(times)
+
+
+def require_agreement(what, results, reference):
+    """Stops the benchmark unless each array matches, relative to its largest element."""
+    if results.keys() != reference.keys():
+        raise SystemExit(f"{what} gives {sorted(results)}, not {sorted(reference)}")
+    for name, want in reference.items():
+        got = np.asarray(results[name])
+        if (got.shape, got.dtype) != (want.shape, want.dtype):
+            raise SystemExit(
+                f"{what}: {name} is {got.dtype}{got.shape}, not {want.dtype}{want.shape}"
+            )
+        error = np.max(np.abs(got - want)) / np.max(np.abs(want))
+        if not error <= (1e-4 if want.dtype == np.float32 else 1e-9):
+            raise SystemExit(f"{what}: {name} differs by {error:.1e} of its largest element")
+
+
+def print_table(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    print("\n".join("| " + " | ".join(map(_cell, line)) + " |" for line in lines), flush=True)
+
+
+def _cell(value):
+    if isinstance(value, float):
+        return f"{value:,.0f}" if value >= 1000 else f"{value:.3g}"
+    return "" if value is None else str(value)
