@@ -35,6 +35,9 @@ class Array:
     def varies(self) -> bool:
         return self.kind in ("signal", "temporary")
 
+    def derived(self, which: Literal["adjoint", "tangent"]) -> Array:
+        return replace(self, derivative=which)
+
     def whole(self, delay: int = 0) -> tuple[Element, tuple[Range, ...]]:
         """A typical element, and the ranges over which it covers the array."""
         names = ["ijklmn"[axis] if axis < 6 else f"i{axis}" for axis in range(len(self.shape))]
@@ -162,7 +165,7 @@ def call(function: str, *arguments: Scalar) -> Operation:
 
 
 def derivative(element: Element, which: Literal["adjoint", "tangent"]) -> Element:
-    return replace(element, array=replace(element.array, derivative=which))
+    return replace(element, array=element.array.derived(which))
 
 
 def elements(scalar: Scalar) -> Iterator[Element]:

@@ -1,0 +1,131 @@
+"""From a spec to a module or its text. The compiler is imported only when it has work to do."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib.util
+import linecache
+import os
+import shutil
+import warnings
+from collections.abc import Mapping
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from nsmgen.errors import SpecWarning, UserError
+from nsmgen.resources import read_spec
+from nsmgen.source_cache import cached_source
+
+if TYPE_CHECKING:
+    from nsmgen.model import Model
+    from nsmgen.rewrite.canonical import CanonicalForm
+
+BACKENDS = ("numpy", "c", "cupy")
+DTYPES = ("float32", "float64")
+Spec = str | os.PathLike[str]
+Settings = Mapping[str, Any] | None
+
+
+def load(
+    spec: Spec, *, backend: str = "auto", dtype: Any = "float64", settings: Settings = None
+) -> ModuleType:
+    """The module for a spec's file, or for a spec in the library."""
+    return _load(*read_spec(spec), backend, dtype, settings)
+
+
+def loads(
+    text: str,
+    *,
+    backend: str = "auto",
+    dtype: Any = "float64",
+    settings: Settings = None,
+    name: str = "model",
+) -> ModuleType:
+    """The module for a spec's text."""
+    return _load(text, f"{name}.nsm", backend, dtype, settings)
+
+
+def generate(
+    spec: Spec, *, backend: str = "numpy", dtype: Any = "float64", settings: Settings = None
+) -> str:
+    """The text of a standalone module."""
+    return _source(*read_spec(spec), backend, dtype, settings, stacklevel=3)
+
+
+def canon(spec: Spec, *, exact: bool = False, settings: Settings = None) -> CanonicalForm:
+    """The minimal canonical form: its spec as `.text`, and the orders."""
+    from nsmgen.frontend import read_model
+    from nsmgen.rewrite.canonical import canonical_form
+
+    return canonical_form(read_model(*read_spec(spec), settings), exact=exact)
+
+
+def load_from_model(model: Model, backend: str = "auto", dtype: Any = "float64") -> ModuleType:
+    from nsmgen.compiler import generate_source
+
+    return _execute(generate_source(model, choose_backend(backend), _dtype_name(dtype)))
+
+
+def choose_backend(backend: str) -> str:
+    if backend in BACKENDS:
+        return backend
+    if backend != "auto":
+        raise UserError(f"the back end is {backend!r}; expected auto, {', '.join(BACKENDS)}")
+    found = os.environ.get("CC") or any(map(shutil.which, ("cc", "gcc", "clang")))
+    if found or importlib.util.find_spec("ziglang"):
+        return "c"
+    warnings.warn(
+        "no C compiler was found, so the slower numpy back end is used; "
+        "install gcc or clang, or run `pip install ziglang`",
+        stacklevel=1,  # one place, so that Python shows it once
+    )
+    return "numpy"
+
+
+def _dtype_name(dtype: Any) -> str:
+    name = getattr(dtype, "__name__", str(dtype))
+    if name not in DTYPES:
+        raise UserError(f"the dtype is {dtype!r}; expected {' or '.join(DTYPES)}")
+    return name
+
+
+def _source(
+    text: str, file: str, backend: str, dtype: Any, settings: Settings, stacklevel: int
+) -> str:
+    backend, dtype = choose_backend(backend), _dtype_name(dtype)
+
+    def compile_spec() -> tuple[str, list[str]]:
+        from nsmgen.compiler import generate_source
+        from nsmgen.frontend import read_model
+
+        model = read_model(text, file, settings)
+        notes = [warning.render(model.source, file) for warning in model.warnings]
+        return generate_source(model, backend, dtype), notes
+
+    source, notes = cached_source(repr((text, file, backend, dtype, settings)), compile_spec)
+    for note in notes:
+        warnings.warn(note, SpecWarning, stacklevel=stacklevel)
+    return source
+
+
+def _load(text: str, file: str, backend: str, dtype: Any, settings: Settings) -> ModuleType:
+    module = _execute(_source(text, file, backend, dtype, settings, stacklevel=4))
+
+    def latex() -> str:
+        from nsmgen.frontend import read_model
+        from nsmgen.show.latex import equations_latex
+
+        return f"$${equations_latex(read_model(text, file, settings))}$$"
+
+    vars(module)["_repr_latex_"] = latex
+    return module
+
+
+def _execute(source: str) -> ModuleType:
+    # Registering the text lets tracebacks and debuggers show the generated lines.
+    file = f"<nsmgen {hashlib.sha256(source.encode()).hexdigest()[:12]}>"
+    linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
+    module = ModuleType("model")
+    exec(compile(source, file, "exec"), vars(module))
+    module.__name__ = module.NAME
+    return module
