@@ -1,0 +1,49 @@
+"""`nsmgen canon`: a spec in, its minimal canonical form and a report out."""
+
+from pathlib import Path
+
+import click
+
+from nsmgen.cli.options import json_option, print_json, settings_option
+from nsmgen.cli.sources import read_checked
+from nsmgen.errors import UserError
+from nsmgen.files import write_atomically
+from nsmgen.rewrite.canonical import canonical_form
+
+KEYS = "stored", "order", "least_order", "feedback_order", "machine", "exact_start", "recomputed"
+
+
+@click.command("canon")
+@click.argument("spec")
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write the spec here, and print the report.",
+)
+@click.option(
+    "--exact", is_flag=True, help="Keep any written start, even if that takes more state."
+)
+@settings_option
+@json_option
+def command(
+    spec: str, output: Path | None, exact: bool, settings: dict[str, str], as_json: bool
+) -> None:
+    """Reduce a spec to its minimal canonical form.
+
+    The result is a spec with the same parameters, only unit delays and the least state. It goes
+    to standard output, and a report to standard error.
+    """
+    if output and output.exists() and Path(spec).exists() and output.samefile(spec):
+        raise UserError(f"{output} is the spec itself, so nothing was written; name another file")
+    form = canonical_form(read_checked(spec, settings), exact=exact)
+    if output:
+        write_atomically(output, form.text)
+    if as_json:
+        print_json({key: getattr(form, key) for key in (*KEYS, "text")})
+    elif output:
+        click.echo(form)
+    else:
+        click.echo(form.text, nl=False)
+        click.echo(form, err=True)

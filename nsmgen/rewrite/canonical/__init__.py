@@ -1,0 +1,154 @@
+"""A Model in, its minimal canonical form out: the least state, fed back through unit delays.
+
+taps     writes out the sums over taps, so that every delay is a number
+refine   offers the same machine in forms that can be cut finer
+graph    makes a node of each signal and subexpression
+cut      chooses the values to store, with the linear programs of `program`
+step     writes the equations of one step, and `past` the inits
+weights  declares the weights whose superscripts or taps are gone
+legend   says what each new signal stands for
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from math import prod
+from typing import Literal
+
+from nsmgen.model import Model
+from nsmgen.rewrite.canonical.cut import Cut, Problem, feedback_order
+from nsmgen.rewrite.canonical.graph import Graph, graph_of
+from nsmgen.rewrite.canonical.legend import legend
+from nsmgen.rewrite.canonical.past import StartTooLong
+from nsmgen.rewrite.canonical.refine import split_parts, spread_sums
+from nsmgen.rewrite.canonical.step import step_of
+from nsmgen.rewrite.canonical.taps import without_taps
+from nsmgen.rewrite.canonical.weights import with_declared_weights
+from nsmgen.rewrite.integrate import integrate
+from nsmgen.show.text import spec_text
+from nsmgen.timing import stored_depths
+
+__all__ = ["CanonicalForm", "canonical_form", "minimal_order"]
+
+
+@dataclass(frozen=True)
+class CanonicalForm:
+    """A machine's canonical form, as a `model` and as the `text` of a spec. `str` is a report."""
+
+    model: Model = field(repr=False)
+    text: str = field(repr=False)
+    stored: int  # the size of the state as written
+    order: int  # the size of the state here
+    least_order: int  # less than `order` only where the start of that form is too long to write
+    feedback_order: int  # with past inputs not counted
+    machine: Literal["Mealy", "Moore"]
+    recomputed: tuple[str, ...] = ()  # the signals whose own `init` this form cannot hold
+
+    @property
+    def exact_start(self) -> bool:
+        """Whether the outputs are the written spec's from the first step, for any `init`."""
+        return not self.recomputed
+
+    def __str__(self) -> str:
+        reads = "depends" if self.machine == "Mealy" else "does not depend"
+        lines = [
+            f"{self.model.name}: a {self.machine} machine (its output {reads} on the present input)",
+            f"  stored as written  {self.stored:,}",
+            f"  order              {self.order:,}",
+            f"  feedback order     {self.feedback_order:,} (past inputs not counted)",
+        ]
+        if self.recomputed:
+            lines.append(
+                f"The start is not exact: the past of {_listed(self.recomputed)} is recomputed "
+                "from the equations,\nso an `init` that contradicts them is lost, and 0 may. "
+                "--exact keeps any start."
+            )
+        if self.least_order < self.order:
+            lines.append(
+                f"There is a form of order {self.least_order:,}, "
+                "but its start is too long to write as `init`s."
+            )
+        return "\n".join(lines)
+
+
+def canonical_form(model: Model, *, exact: bool = False) -> CanonicalForm:
+    """With `exact`, the smallest form that gives the same outputs from any written start.
+
+    Raises `UserError` for a form that is too large to write.
+    """
+    discrete = integrate(model)
+    depths = stored_depths(discrete)
+    stored = sum(depths[s.name] * prod(discrete.extents(s.shape)) for s in discrete.signals)
+    graphs = list(_graphs(discrete))
+    order, graph = _smallest(graphs, exact) if stored else (0, graphs[0])
+    feedback = min(map(feedback_order, graphs)) if order else 0
+    form = CanonicalForm(model, "", stored, order, order, feedback, _machine(graphs[0]))
+    if order < stored or max(depths.values(), default=0) > 1:
+        cut, canonical = _reduce(graph, graphs[0], exact, is_minimal=order == stored)
+        form = replace(form, model=canonical, order=cut.order, recomputed=cut.recomputed)
+    text = spec_text(form.model)
+    if form.model is not model:
+        form = replace(form, model=replace(form.model, source=text, settings=(), warnings=()))
+    return replace(form, text=text)
+
+
+def minimal_order(model: Model, *, exact: bool = False) -> int:
+    """The order alone, which is quick however long the delays are."""
+    return _smallest(list(_graphs(integrate(model))), exact)[0]
+
+
+def _graphs(discrete: Model) -> Iterator[Graph]:
+    """The graph as written, then those that may be cut finer."""
+    plain = without_taps(discrete)
+    yield graph_of(plain, {})
+    spread = spread_sums(plain)
+    if spread != plain:
+        yield graph_of(spread, {})
+    split, parts = split_parts(spread)
+    if parts:
+        yield graph_of(split, parts)
+
+
+def _smallest(graphs: list[Graph], exact: bool) -> tuple[int, Graph]:
+    orders = [Problem(graph).keep_start(exact).order() for graph in graphs]
+    return min(orders), graphs[orders.index(min(orders))]
+
+
+def _machine(graph: Graph) -> Literal["Mealy", "Moore"]:
+    latencies = graph.latencies()
+    outputs = (each for each in graph.model.signals if each.role == "output" and not each.ahead)
+    return "Mealy" if any(latencies.get(each.name) == 0 for each in outputs) else "Moore"
+
+
+def _reduce(graph: Graph, written: Graph, exact: bool, is_minimal: bool) -> tuple[Cut, Model]:
+    """The best cut whose start can be written: the less it computes ahead, the shorter that is."""
+    problem = None if is_minimal else Problem(graph).keep_start(exact)
+    while problem:
+        cut = problem.best_cut()
+        try:
+            return cut, _model_of(cut)
+        except StartTooLong:
+            problem = (
+                Problem(graph).keep_start(exact).limit_lead(cut.lead // 2) if cut.lead else None
+            )
+    cut = Problem(written).as_written().best_cut()
+    return cut, _model_of(cut)
+
+
+def _model_of(cut: Cut) -> Model:
+    model, meanings = step_of(cut)
+    lines = [f"In canonical form, of order {cut.order}."]
+    if rows := legend(cut, meanings):
+        lines[0] += " In terms of the written spec,"
+        lines += [f"  {rows[signal.name]}" for signal in model.signals if signal.name in rows]
+    if cut.recomputed:
+        lines.append(f"The past of {_listed(cut.recomputed)} is recomputed, not taken from `init`.")
+    description = "\n\n".join(filter(None, (model.description, "\n".join(lines))))
+    return with_declared_weights(replace(model, description=description))
+
+
+def _listed(names: tuple[str, ...]) -> str:
+    if len(names) > 8:
+        names = (*names[:7], f"{len(names) - 7} more")
+    return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))

@@ -1,0 +1,170 @@
+"""What the passes here share about indices: fresh letters, substitution, ranges as numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from math import prod
+
+from nsmgen.errors import UserError
+from nsmgen.model import (
+    Add,
+    Equation,
+    Expression,
+    Init,
+    Model,
+    Number,
+    Read,
+    Shape,
+    Softmax,
+    Sum,
+    children,
+    map_children,
+    reads,
+)
+from nsmgen.timing import is_empty
+from nsmgen.whole import ONE, Range, Whole, extremes
+
+LETTERS = "ijklmnpqrsabcdefghuvwxyzoIJKLMNPQRSABCDEFGHUVWXYZO"
+NOTHING = Number(0.0)
+
+Scope = tuple[Range, ...]  # outermost first
+Binding = Mapping[str, Whole]  # what stands for each index
+Subscripts = tuple[Whole, ...]
+
+
+class TooLarge(UserError):
+    """The canonical form is beyond a stated limit."""
+
+
+class Indices:
+    """The indices of one model: any letter that is not a size, and undeclared ones first."""
+
+    def __init__(self, model: Model) -> None:
+        self.sizes = model.size_values
+        declared = declared_names(model)
+        self.letters = sorted(
+            (each for each in LETTERS if each not in self.sizes), key=declared.__contains__
+        )
+
+    def fresh(self, scope: Scope) -> str:
+        taken = {each.index for each in scope}
+        for letter in self.letters:
+            if letter not in taken:
+                return letter
+        raise TooLarge(f"the canonical form needs more than {len(self.letters)} nested indices")
+
+    def axes(self, shape: Shape) -> Scope:
+        return tuple(Range(i, ONE, length) for i, length in zip(self.letters, shape, strict=False))
+
+    def enter(self, over: Range, binding: Binding, scope: Scope) -> tuple[Range, Binding]:
+        """A range under a letter that `scope` lacks, and the binding for what is inside it."""
+        inner = replace(over.substitute(binding), index=self.fresh(scope))
+        return inner, {**binding, over.index: Whole.of(inner.index)}
+
+    def rewrite(
+        self,
+        expression: Expression,
+        binding: Binding,
+        scope: Scope,
+        on_read: Callable[[Read, Scope], Expression] = lambda read, _: read,
+    ) -> Expression:
+        """Move an expression into `scope`. Its own indices are renamed, so none is captured."""
+        match expression:
+            case Read(name, subscripts, delay):
+                return on_read(Read(name, bind(subscripts, binding), delay), scope)
+            case Sum(over, body) | Softmax(over, body):
+                inner, inside = self.enter(over, binding, scope)
+                body = self.rewrite(body, inside, (*scope, inner), on_read)
+                if isinstance(expression, Softmax):
+                    return Softmax(inner, body, expression.at.substitute(binding))
+                return Sum(inner, body)
+        return map_children(expression, lambda each: self.rewrite(each, binding, scope, on_read))
+
+    def extremes(self, whole: Whole, scope: Scope) -> tuple[int, int]:
+        return extremes(whole.substitute(self.sizes), (r.substitute(self.sizes) for r in scope))
+
+    def is_empty(self, scope: Scope) -> bool:
+        return is_empty(each.substitute(self.sizes) for each in scope)
+
+    def is_box(self, ranges: Iterable[Range]) -> bool:
+        """Whether no range ends at an index."""
+        return all(each.names <= self.sizes.keys() for each in ranges)
+
+    def width(self, shape: Iterable[Whole]) -> int:
+        return prod(axis.value(self.sizes) for axis in shape)
+
+    def free(self, expression: Expression) -> list[str]:
+        """The indices that an expression uses and does not bind, in order of appearance."""
+        return [name for name in dict.fromkeys(_names(expression)) if name not in self.sizes]
+
+
+def _names(expression: Expression) -> Iterator[str]:
+    if isinstance(expression, Read):
+        for subscript in expression.subscripts:
+            yield from sorted(subscript.names)
+    elif isinstance(expression, Sum | Softmax):
+        if isinstance(expression, Softmax):
+            yield from sorted(expression.at.names)
+        yield from sorted(expression.over.names)
+        yield from (name for name in _names(expression.body) if name != expression.over.index)
+    else:
+        for child in children(expression):
+            yield from _names(child)
+
+
+def bind(subscripts: Iterable[Whole], binding: Binding) -> Subscripts:
+    return tuple(each.substitute(binding) for each in subscripts)
+
+
+def subscripts_of(scope: Scope) -> Subscripts:
+    return tuple(Whole.of(each.index) for each in scope)
+
+
+def locate(part: Equation | Init, subscripts: Subscripts) -> tuple[Binding, list[Whole]]:
+    """A part's indices at an element, and the margins that are all >= 0 if it lies in the part."""
+    ranges = {each.index: each for each in part.ranges}
+    binding: dict[str, Whole] = {}
+    margins = []
+    for written, at in zip(part.subscripts, subscripts, strict=True):
+        if index := next((name for name in written.names if name in ranges), None):
+            over = ranges[index].substitute(binding)
+            binding[index] = at - written + Whole.of(index)
+            margins += [binding[index] - over.first, over.last - binding[index]]
+        else:
+            margins += [at - written, written - at]
+    return binding, margins
+
+
+def total(terms: Sequence[Expression]) -> Expression:
+    if len(terms) > 1:
+        return Add(tuple(terms))
+    return terms[0] if terms else NOTHING
+
+
+def map_reads(expression: Expression, change: Callable[[Read], Expression]) -> Expression:
+    if isinstance(expression, Read):
+        return change(expression)
+    return map_children(expression, lambda child: map_reads(child, change))
+
+
+def ages(model: Model, expression: Expression) -> set[int]:
+    """How old the signals are that an expression without taps reads. Empty if it reads none."""
+    return {
+        read.delay.offset + signal.ahead
+        for read, _ in reads(expression)
+        if (signal := model.signal.get(read.name))
+    }
+
+
+def declared_names(model: Model) -> set[str]:
+    kinds = model.sizes, model.constants, model.parameters, model.signals, model.definitions
+    return {each.name for kind in kinds for each in kind}
+
+
+def claim(wish: str, taken: set[str]) -> str:
+    """A name like `wish` that is not in `taken`, and is from now on."""
+    while wish in taken:
+        wish += "_new"
+    taken.add(wish)
+    return wish
