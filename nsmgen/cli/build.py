@@ -8,13 +8,7 @@ from pathlib import Path
 import click
 
 from nsmgen.cli import report
-from nsmgen.cli.options import (
-    backend_option,
-    dtype_option,
-    json_option,
-    print_json,
-    settings_option,
-)
+from nsmgen.cli.options import backend_option, dtype_option, json_option, settings_option
 from nsmgen.cli.outputs import folder_option, write_generated
 from nsmgen.cli.sources import read_spec_or_fitted
 from nsmgen.compiler import generate_source
@@ -56,11 +50,7 @@ def command(
         if path.stem != stem:
             report("warning", f"{stem!r} cannot be a module's name, so this one is {path.stem}")
         modules[path] = generate_source(model, backend, dtype)
-    write_generated(modules)
-    if as_json:
-        print_json({"files": list(map(str, modules))})
-    else:
-        click.echo("\n".join(map(click.format_filename, modules)))
+    write_generated(modules, as_json)
 
 
 def importable(stem: str) -> str:

@@ -4,10 +4,13 @@ from pathlib import Path
 
 import click
 
-from nsmgen.cli.options import dtype_option, json_option, print_json, settings_option
+from nsmgen.api import load_from_model
+from nsmgen.cli import report
+from nsmgen.cli.options import dtype_option, json_option, settings_option
 from nsmgen.cli.outputs import folder_option, write_generated
 from nsmgen.cli.sources import read_spec_or_fitted
-from nsmgen.emit.export import export
+from nsmgen.compiler import to_machine
+from nsmgen.emit.export import render
 
 
 @click.command()
@@ -19,13 +22,16 @@ from nsmgen.emit.export import export
 def command(source: str, folder: Path, dtype: str, settings: dict[str, str], as_json: bool) -> None:
     """Write DIR/<stem>.c and .h: the initial state, one step and its linearisation, in C99.
 
-    The code uses no heap and no library but libm. The parameters are constants in it: a fitted
-    model's values, or a spec's starts.
+    The code uses no heap and needs no library but libm. The parameters are constants in it: a
+    fitted model's values, or a spec's starts.
     """
     model = read_spec_or_fitted(source, settings)
-    files = {folder / name: text for name, text in export(model, Path(source).stem, dtype).items()}
-    write_generated(files)
-    if as_json:
-        print_json({"files": list(map(str, files))})
-    else:
-        click.echo("\n".join(map(click.format_filename, files)))
+    if unset := [each.name for each in model.parameters if each.start is None]:
+        report(
+            "warning",
+            f"{source} gives no start for {', '.join(unset)}, so the export holds random values; "
+            "fit the spec and export the .npz",
+        )
+    reference = load_from_model(model, "numpy", dtype)
+    files = render(model, to_machine(model), reference, Path(source).stem)
+    write_generated({folder / name: text for name, text in files.items()}, as_json)

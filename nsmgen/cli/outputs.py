@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from nsmgen.cli.options import print_json
 from nsmgen.errors import UserError
 from nsmgen.files import write_atomically
 
@@ -22,8 +23,8 @@ folder_option = click.option(
 )
 
 
-def write_generated(files: Mapping[Path, str]) -> None:
-    """Write all of the files, or none if one would replace a file that is not generated."""
+def write_generated(files: Mapping[Path, str], as_json: bool) -> None:
+    """Write and list all of the files, or none if one would replace what is not generated."""
     for path in files:
         if path.parent.exists() and not path.parent.is_dir():
             raise UserError(f"{path.parent} is a file, and -o takes a folder")
@@ -34,3 +35,7 @@ def write_generated(files: Mapping[Path, str]) -> None:
             )
     for path, text in files.items():
         write_atomically(path, text)
+    if as_json:
+        print_json({"files": list(map(str, files))})
+    else:
+        click.echo("\n".join(map(click.format_filename, files)))
