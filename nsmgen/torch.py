@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,8 +14,6 @@ from typing import Any
 import numpy as np
 
 import nsmgen
-from nsmgen.api import load_from_model
-from nsmgen.frontend import read_model
 
 try:
     import torch
@@ -37,8 +36,12 @@ class _Spec:
 
 @lru_cache(maxsize=256)
 def _generated(spec: _Spec, backend: str, dtype: str) -> ModuleType:
-    model = read_model(spec.text, f"{spec.name}.nsm", dict(spec.settings))
-    return load_from_model(model, backend, dtype)
+    settings = dict(spec.settings)
+    # The spec's warnings were given when it was first read.
+    with warnings.catch_warnings(action="ignore", category=nsmgen.SpecWarning):
+        return nsmgen.loads(
+            spec.text, backend=backend, dtype=dtype, settings=settings, name=spec.name
+        )
 
 
 class Layer(torch.nn.Module):

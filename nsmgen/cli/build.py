@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from nsmgen.api import choose_backend
 from nsmgen.cli import report
 from nsmgen.cli.options import backend_option, dtype_option, json_option, settings_option
 from nsmgen.cli.outputs import folder_option, write_generated
@@ -38,6 +39,7 @@ def command(
     SPEC may be a fitted model (.npz). The module's init_params then returns the fitted values,
     and it takes and gives the data's own units.
     """
+    backend = choose_backend(backend)
     modules: dict[Path, str] = {}
     origins: dict[str, str] = {}
     for source in dict.fromkeys(sources):

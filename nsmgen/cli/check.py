@@ -10,7 +10,7 @@ from nsmgen.cli.options import json_option, print_json, settings_option
 from nsmgen.cli.sources import read_checked
 from nsmgen.errors import SpecError, UserError
 from nsmgen.model import Model
-from nsmgen.rewrite.canonical import canonical_form
+from nsmgen.rewrite.canonical import minimal_order
 from nsmgen.rewrite.integrate import integrate
 from nsmgen.timing import stored_depths
 
@@ -62,7 +62,7 @@ def summarise(model: Model) -> Summary:
 def _order(model: Model) -> int | None:
     """None for a valid spec that `canon` does not take."""
     try:
-        return canonical_form(model).order
+        return minimal_order(model)
     except UserError:
         return None
 

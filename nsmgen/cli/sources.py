@@ -29,8 +29,6 @@ def read_spec_or_fitted(source: str, settings: Mapping[str, str]) -> Model:
     """A fitted model comes with its values as starts, and with its scaling in its equations."""
     if not is_fitted(source):
         return read_checked(source, settings)
-    if settings:
-        raise UserError(f"{source} is a fitted model and keeps its own settings; leave out --set")
     from nsmgen.training import load_model  # SciPy takes half a second to import
 
-    return load_model(source).to_model()
+    return load_model(source).with_settings(settings).to_model()

@@ -12,7 +12,6 @@ from functools import partial, reduce
 from math import prod
 from types import ModuleType
 
-import jinja2
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -32,10 +31,10 @@ from nsmgen.derive.program import (
     statements,
 )
 from nsmgen.emit.c_scalar import c_comment, c_number, c_scalar, c_whole, functions_called
+from nsmgen.emit.face import environment
 from nsmgen.emit.names import Names
 from nsmgen.functions import FUNCTIONS
 from nsmgen.model import Model
-from nsmgen.resources import TEMPLATES
 from nsmgen.whole import ZERO, Range, Whole
 
 # A header of ours with one of these names would hide the standard one.
@@ -70,13 +69,6 @@ def render(model: Model, machine: Machine, reference: ModuleType, stem: str) -> 
     members = dict.fromkeys([*(part.array for part in inputs + stored), *arrays_written(forward)])
     params = reference.init_params()
     known = {array: params[array.name] for array in machine.parameters} | machine.constants
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(TEMPLATES / "export"),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
     context = {
         "c": Printer(machine.headings, dtype.name),
         "comment": c_comment,
@@ -97,7 +89,9 @@ def render(model: Model, machine: Machine, reference: ModuleType, stem: str) -> 
         "adjoint": adjoint,
     }
     return {
-        f"{prefix}.{suffix}": environment.get_template(f"model.{suffix}.jinja").render(context)
+        f"{prefix}.{suffix}": environment()
+        .get_template(f"export/model.{suffix}.j2")
+        .render(context)
         for suffix in "ch"
     }
 
