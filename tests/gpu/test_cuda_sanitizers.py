@@ -1,0 +1,37 @@
+"""Generated kernels under AddressSanitizer and ThreadSanitizer, and with bugs planted in them."""
+
+import re
+
+import emulator
+import pytest
+from cuda_support import ROOT, compare, execute, load, source
+
+SPECS = ROOT / "tests/gpu/specs"
+SMALL = {
+    "thread": (ROOT / "tests/cases/tanks_rk4.nsm", None, {}, None),
+    "block": (ROOT / "spec/peephole_lstm.nsm", None, {"n_H": 33}, []),
+    "triangles": (SPECS / "triangles.nsm", None, {}, ["W_zu"]),
+    "taps": (SPECS / "double_taps.nsm", None, {}, ["A"]),
+    "wide": (ROOT / "spec/elman.nsm", "wide", {"n_X": 33}, ["W_y"]),
+}
+
+
+@pytest.mark.parametrize("sanitizer", ["address", "thread"])
+@pytest.mark.parametrize("case", SMALL)
+def test_no_overrun_and_no_race(case, sanitizer, monkeypatch):
+    monkeypatch.setenv("NSMGEN_EMULATOR_SANITIZER", sanitizer)
+    spec, schedule, settings, wrt = SMALL[case]
+    module, reference = load(spec, schedule=schedule, **settings), load(spec, "numpy", **settings)
+    compare(module, reference, steps=3, wrt=wrt)
+
+
+def test_the_loss_of_any_barrier_in_a_step_is_caught(monkeypatch):
+    monkeypatch.setenv("NSMGEN_EMULATOR_SANITIZER", "thread")
+    spec = ROOT / "benchmarks/specs/elman.nsm"
+    text, reference = source(spec), load(spec, "numpy")
+    steps = text[: text.index("// Forward sensitivities")]
+    barriers = list(re.finditer(r"^ {8}__syncthreads\(\);", steps, re.MULTILINE))
+    assert len(barriers) == 4
+    for barrier in barriers:
+        with pytest.raises(emulator.KernelFault, match="data race"):
+            compare(execute(text[: barrier.start()] + text[barrier.end() :]), reference, wrt=[])
