@@ -35,7 +35,7 @@ class Array:
     def varies(self) -> bool:
         return self.kind in ("signal", "temporary")
 
-    def derived(self, which: Literal["adjoint", "tangent"]) -> Array:
+    def derived(self, which: Literal["", "adjoint", "tangent"]) -> Array:
         return replace(self, derivative=which)
 
     def whole(self, delay: int = 0) -> tuple[Element, tuple[Range, ...]]:

@@ -51,6 +51,7 @@ def function_body(
     """`given` arrays come in `values` or `derivatives`, and `kept` ones are added to `values`."""
     written = arrays_written(block)
     which = written[0].derivative if written else ""
+    kept = {array for array in kept if not array.derivative}
     if not timed:
         before, during, after = block, (), ()
     elif which == "tangent":
@@ -62,7 +63,7 @@ def function_body(
     comes = [a for a in touched if a in given or not a.varies or a.derivative != which]
     own = [array for array in touched if array not in set(comes)]
     fresh = _assigned_whole(before + after) & set(own)
-    local = (_assigned_whole(during) & set(own)) - set(kept)
+    local = (_assigned_whole(during) & set(own)) - kept
     local -= {*arrays_read(before + after), *arrays_written(before + after)}
     # A name may be bound to a result only by the first statement that writes its array.
     fresh -= set(arrays_written(during)) - set(arrays_written(before))
