@@ -14,6 +14,7 @@ from nsmgen.model import (
     Argument,
     Call,
     Constant,
+    Definition,
     Equation,
     Expression,
     Init,
@@ -52,7 +53,7 @@ def spec_text(model: Model, notes: Mapping[str, str] | None = None) -> str:
     blocks = [
         [f"# {line}".rstrip() for line in model.description.splitlines()]
         + _declarations(printer, notes or {}),
-        _aligned([printer.sides(equation) for equation in model.equations]),
+        aligned([printer.sides(equation) for equation in model.equations]),
     ]
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
 
@@ -87,6 +88,10 @@ class Printer:
     def init_sides(self, init: Init) -> tuple[str, str]:
         time = "" if init.time is None else f"[{self.whole(init.time)}]"
         return self.element(init.target, init.subscripts) + time, self.right_side(init)
+
+    def definition_sides(self, definition: Definition) -> tuple[str, str]:
+        arguments = [Argument(name) for name in definition.arguments]
+        return self.applied(self.name(definition.name), arguments), self.text(definition.body)
 
     def right_side(self, statement: Equation | Init) -> str:
         scope = (Read(statement.target, statement.subscripts), statement.body)
@@ -205,6 +210,9 @@ class Printer:
     def big_operator(self, word: str, over: Range, body: Expression) -> str:
         if self.is_implied(over, (body,)):
             return self.subscripted(word, (Whole.of(over.index),))
+        return self.ranged_operator(word, over)
+
+    def ranged_operator(self, word: str, over: Range) -> str:
         return f"{word}_{{{over.index}={self.whole(over.first)}}}^{{{self.whole(over.last)}}}"
 
     def for_clause(self, ranges: Sequence[Range]) -> str:
@@ -263,8 +271,7 @@ def _declarations(printer: Printer, notes: Mapping[str, str]) -> list[str]:
     ):
         listed = _listed(keyword, [_signal(signal) for signal in signals])
         lines += [f"{line}    # {' '.join(note.split())}" if note else line for line in listed]
-    for each in model.definitions:
-        lines.append(f"def    {each.name}({', '.join(each.arguments)}) = {printer.text(each.body)}")
+    lines += ["def    " + " = ".join(printer.definition_sides(each)) for each in model.definitions]
     lines += ["init   " + " = ".join(printer.init_sides(init)) for init in model.inits]
     if how := model.integration:
         words = ["integrate", how.method, "step", printer.text(how.step, Binding.ATOM)]
@@ -325,6 +332,6 @@ def _listed(keyword: str, items: Sequence[str]) -> list[str]:
     return lines
 
 
-def _aligned(sides: Sequence[tuple[str, str]]) -> list[str]:
+def aligned(sides: Sequence[tuple[str, str]]) -> list[str]:
     width = max((len(left) for left, _ in sides), default=0)
     return [f"{left:{width}} = {right}" for left, right in sides]

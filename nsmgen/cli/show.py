@@ -1,0 +1,44 @@
+"""`nsmgen show`: a spec's equations, its graph or its derivatives, for people to read."""
+
+from collections.abc import Callable
+
+import click
+
+from nsmgen.cli.options import settings_option
+from nsmgen.cli.sources import read_spec_or_fitted
+from nsmgen.model import Model
+from nsmgen.show.derivation import gradients_document, gradients_text
+from nsmgen.show.dot import graph_dot
+from nsmgen.show.latex import model_document
+from nsmgen.show.text import spec_text
+
+EQUATIONS: dict[str, Callable[[Model], str]] = {
+    "text": spec_text,
+    "latex": model_document,
+    "dot": graph_dot,
+}
+GRADIENTS: dict[str, Callable[[Model], str]] = {"text": gradients_text, "latex": gradients_document}
+
+
+@click.command()
+@click.argument("spec")
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(list(EQUATIONS)),
+    default="text",
+    show_default=True,
+    help="A spec with every subscript written out, a LaTeX document, or a Graphviz graph.",
+)
+@click.option(
+    "--gradients", is_flag=True, help="Derive the back-propagation and sensitivity equations."
+)
+@settings_option
+def command(spec: str, form: str, gradients: bool, settings: dict[str, str]) -> None:
+    """Print the equations of SPEC, its graph, or its derivatives."""
+    if gradients and form not in GRADIENTS:
+        raise click.UsageError("--gradients has no graph; use --format text or --format latex")
+    model = read_spec_or_fitted(spec, settings)
+    page = (GRADIENTS if gradients else EQUATIONS)[form](model)
+    # Specs, LaTeX and DOT are all read as UTF-8, whatever the locale of the pipe.
+    click.echo(page.encode(), nl=False)

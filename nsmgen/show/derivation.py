@@ -1,0 +1,193 @@
+"""A Model in, its derivatives out as a page of text or a LaTeX document."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from nsmgen.model import Call, Expression, Init, Model, Read
+from nsmgen.show.calculus import Condition, Marked
+from nsmgen.show.gradients import EVERY_STEP, TIME, Derivation, Line, derive
+from nsmgen.show.latex import LatexPrinter, Row, document, environment
+from nsmgen.show.steps import nodes
+from nsmgen.show.text import WIDTH, Binding, Printer, aligned
+from nsmgen.whole import ONE, Range, Whole
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    """Prose, with mathematics between dollar signs, and the equations that it introduces."""
+
+    prose: str
+    rows: Sequence[Row]
+
+
+def gradients_text(model: Model) -> str:
+    blocks = []
+    for title, paragraphs in _TextPage(derive(model)).sections().items():
+        blocks.append(f"# {title}")
+        for each in paragraphs:
+            prose = textwrap.wrap(each.prose.replace("$", ""), WIDTH - 2)
+            blocks.append("\n".join([*(f"# {line}" for line in prose), *aligned(each.rows)]))
+    return "\n\n".join(blocks) + "\n"
+
+
+def gradients_document(model: Model) -> str:
+    parts = []
+    for title, paragraphs in _LatexPage(derive(model)).sections().items():
+        parts.append(rf"\subsection*{{{title}}}")
+        for each in paragraphs:
+            parts += [each.prose, environment("align*", each.rows)]
+    return document(model, parts)
+
+
+def _is_condition(node: Expression) -> bool:
+    match node:
+        case Condition() | Marked(mark="missing") | Call("holds"):
+            return True
+    return False
+
+
+class _TextPage(Printer):
+    """What the page says, with the derivatives spelt in plain text."""
+
+    def __init__(self, derivation: Derivation) -> None:
+        super().__init__(derivation.steps.model)
+        self.derivation = derivation
+        self.weights |= derivation.steps.labels
+        self.cost = self.unused("E", "J", "L", "cost")
+        self.theta = self.unused("theta", "phi", "psi", "omega")
+
+    def unused(self, *names: str) -> str:
+        return self.name(next((name for name in names if name not in self.declared), names[0]))
+
+    def sections(self) -> dict[str, list[Paragraph]]:
+        model, derivation = self.model, self.derivation
+        functions = (*model.definitions, *derivation.slopes)
+        forward = [
+            Paragraph("At each step:", [self.sides(each) for each in model.equations]),
+            Paragraph("The functions and their slopes:", [*map(self.definition_sides, functions)]),
+            Paragraph(
+                "Before the start signals are 0, or as follows. A later line overrides an earlier.",
+                [self.init_sides(init) for init in model.inits],
+            ),
+        ]
+        backward = [
+            Paragraph(self.about_adjoints(), self.rows(derivation.adjoints)),
+            Paragraph(
+                "The gradient. A sum over $t$ with no bounds covers all the steps.",
+                self.rows(derivation.gradients),
+            ),
+        ]
+        sensitivities = [
+            Paragraph(
+                f"From the first step to the last, for any one number ${self.parameter()}$ among the "
+                "parameters. A parameter's derivative is 1 for that number and 0 for the others. "
+                "Before the start a signal's derivative is 0 unless it is given.",
+                self.rows(derivation.tangents),
+            ),
+            Paragraph("Before the start:", [*map(self.first_tangent, derivation.first_tangents)]),
+        ]
+        sections = {
+            "Forward": forward,
+            "Back-propagation through time": backward,
+            "Forward sensitivities": sensitivities,
+        }
+        return {title: [p for p in each if p.rows] for title, each in sections.items()}
+
+    def about_adjoints(self) -> str:
+        lines = self.derivation.adjoints
+        output = next(s.name for s in self.model.signals if s.role == "output")
+        adjoint, seed = (self.read(Marked(output, mark=mark)) for mark in ("adjoint", "seed"))
+        prose = (
+            f"From the last step to the first. For a cost ${self.cost}$ with the direct slope "
+            f"${seed}$, ${adjoint}$ is its total derivative by ${self.read(Read(output))}$, and "
+            "likewise for every signal. On the right, that of a value which no step computes is 0"
+        )
+        if any(signal.measures for signal in self.model.signals):
+            prose += ", unless it is a measurement. Measurements before the start are missing"
+        if any(_is_condition(node) for line in lines for node in nodes(line.body)):
+            prose += ". A condition in brackets is 1 if true and else 0, and 0 times anything is 0"
+        return prose + "."
+
+    def rows(self, lines: Iterable[Line]) -> list[Row]:
+        return [
+            (self.read(line.target), self.text(line.body) + self.ranges(line.target, line.ranges))
+            for line in lines
+        ]
+
+    def ranges(self, target: Read, ranges: Sequence[Range]) -> str:
+        written = [each for each in ranges if not self.is_implied(each, (target,))]
+        return self.for_clause(written) if written else ""
+
+    def first_tangent(self, init: Init) -> Row:
+        value = self.init_sides(init)[0]
+        right = self.text(init.body) + self.ranges(Read(init.target, init.subscripts), init.ranges)
+        return self.partial(value, self.parameter()), right
+
+    def time(self, delay: Whole) -> str:
+        return f"[{self.whole(TIME - delay)}]" if "t" in delay.names else super().time(delay)
+
+    def read(self, read: Read) -> str:
+        if isinstance(read, Condition):
+            return self.indicator(self.comparison(read.name, *map(self.whole, read.subscripts)))
+        plain = super().read(read)
+        match read:
+            case Marked(mark="tangent"):
+                return self.partial(plain, self.parameter())
+            case Marked(mark="missing"):
+                return self.indicator(f"{plain} {self.words('missing')}")
+            case Marked(mark="adjoint") if read.name in self.model.signal:
+                return self.adjoint(read.name, read.subscripts) + self.time(read.delay)
+            case Marked():
+                return self.partial(self.cost, plain)
+        return plain
+
+    def built_in(self, function: str, arguments: Sequence[Expression]) -> tuple[str, Binding]:
+        if function == "holds":
+            return self.indicator(self.text(arguments[0])), Binding.ATOM
+        return super().built_in(function, arguments)
+
+    def big_operator(self, word: str, over: Range, body: Expression) -> str:
+        if over == EVERY_STEP:
+            return self.sum_over_time("t")
+        if over.index == "t":
+            return self.sum_over_time(self.comparison("<" if over.last == -ONE else "<=", "t", "0"))
+        return self.ranged_operator(word, over)
+
+    def parameter(self) -> str:
+        return {"theta": "θ", "phi": "φ", "psi": "ψ", "omega": "ω"}.get(self.theta, self.theta)
+
+    def sum_over_time(self, times: str) -> str:
+        return "sum_t" if times == "t" else f"sum_{{{times.replace(' ', '')}}}"
+
+    def partial(self, above: str, below: str) -> str:
+        return f"∂{above}/∂{below}"
+
+    def adjoint(self, name: str, subscripts: Sequence[Whole]) -> str:
+        return "δ" + self.element(name, subscripts)
+
+    def indicator(self, condition: str) -> str:
+        return f"[{condition}]"
+
+    def words(self, text: str) -> str:
+        return text
+
+
+class _LatexPage(_TextPage, LatexPrinter):
+    def sum_over_time(self, times: str) -> str:
+        return rf"\sum_{{{times}}}"
+
+    def partial(self, above: str, below: str) -> str:
+        return rf"\frac{{\partial {above}}}{{\partial {below}}}"
+
+    def adjoint(self, name: str, subscripts: Sequence[Whole]) -> str:
+        stem, scripts = self.stem_and_scripts(name, subscripts)
+        return (rf"\overline{{{stem}}}" if "{" in stem else rf"\bar{{{stem}}}") + scripts
+
+    def indicator(self, condition: str) -> str:
+        return rf"\bigl[{condition}\bigr]"
+
+    def words(self, text: str) -> str:
+        return rf"\text{{ {text}}}"

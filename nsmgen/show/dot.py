@@ -1,0 +1,67 @@
+"""A Model in, the graph of its signals and delays out, in Graphviz's DOT."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from itertools import groupby
+
+from nsmgen.model import Model, Signal
+from nsmgen.timing import signal_reads
+
+STYLES = {
+    "input": 'shape=box, fillcolor="#dbe9f6"',
+    "output": 'shape=box, peripheries=2, fillcolor="#dff0d8"',
+    "state": 'fillcolor="#fdebc8"',
+}
+
+
+def graph_dot(model: Model) -> str:
+    """An arrow for each signal that an equation reads: solid at once, dashed through delays."""
+    ages: dict[tuple[str, str], set[int]] = defaultdict(set)
+    slopes: dict[tuple[str, str], None] = {}
+    for equation in model.equations:
+        lead = model.signal[equation.target].ahead
+        for read, newest, oldest in signal_reads(model, equation):
+            shift = lead - model.signal[read.name].ahead
+            if equation.differential and newest + shift == 1:
+                slopes[read.name, equation.target] = None
+                newest += 1
+            ages[read.name, equation.target].update(range(newest + shift, oldest + shift + 1))
+
+    lines = [
+        f"digraph {_quoted(model.name)} {{",
+        "  rankdir=LR",
+        '  node [fontname="Helvetica", style=filled, fillcolor=white]',
+        '  edge [fontname="Helvetica", fontsize=11]',
+        *(f"  {_node(signal)}" for signal in model.signals),
+    ]
+    edges = [(*ends, 'label="∫"') for ends in slopes]
+    for ends, delays in ages.items():
+        edges += [(*ends, "")] if 0 in delays else []
+        if delays - {0}:
+            edges.append((*ends, f'style=dashed, label="{_runs(delays - {0})}"'))
+    edges += [
+        (signal.measures, signal.name, 'style=dotted, label="if missing"')
+        for signal in model.signals
+        if signal.measures
+    ]
+    for source, target, style in edges:
+        lines.append(f"  {_quoted(source)} -> {_quoted(target)}" + (f" [{style}]" if style else ""))
+    return "\n".join([*lines, "}\n"])
+
+
+def _node(signal: Signal) -> str:
+    label = signal.name + (f"[{', '.join(map(str, signal.shape))}]" if signal.shape else "")
+    attributes = [f"label={_quoted(label)}", *filter(None, [STYLES.get(signal.role)])]
+    return f"{_quoted(signal.name)} [{', '.join(attributes)}]"
+
+
+def _runs(delays: set[int]) -> str:
+    """`1..3, 5` for the delays 1, 2, 3 and 5."""
+    runs = groupby(enumerate(sorted(delays)), lambda pair: pair[1] - pair[0])
+    spans = ([delay for _, delay in run] for _, run in runs)
+    return ", ".join(f"{span[0]}..{span[-1]}" if span[1:] else str(span[0]) for span in spans)
+
+
+def _quoted(text: str) -> str:
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
