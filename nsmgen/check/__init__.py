@@ -1,0 +1,168 @@
+"""A syntax tree to a Model. Every mistake that a spec can hold is found here or before."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import TypeVar
+
+from nsmgen.check import time, usage
+from nsmgen.check.declarations import declare, give_starts
+from nsmgen.check.equations import (
+    WrittenEquation,
+    WrittenInit,
+    note_function_form,
+    read_equation,
+    read_init,
+)
+from nsmgen.check.inits import ordered_inits
+from nsmgen.check.integration import read_integration
+from nsmgen.check.parts import ordered_parts
+from nsmgen.check.scope import Enough, Scope
+from nsmgen.check.settings import Settings
+from nsmgen.errors import Span, SpecError
+from nsmgen.model import Equation, Init, Integration, Model
+from nsmgen.syntax import tree
+from nsmgen.syntax.tree import Refusal
+from nsmgen.timing import stored_depths
+
+T = TypeVar("T")
+Parts = dict[str, list[WrittenEquation]]
+
+
+def check(spec: tree.Spec, name: str, file: str, settings: Mapping[str, object]) -> Model:
+    scope = Scope(spec, list(spec.mistakes))
+    with suppress(Enough):
+        model = _model(scope, name, Settings(settings))
+    if scope.mistakes:
+        raise SpecError(sorted(scope.mistakes, key=lambda each: each.span), spec.text, file)
+    return model
+
+
+def _model(scope: Scope, name: str, settings: Settings) -> Model:
+    statements = scope.spec.statements
+    declarations = [each for each in statements if isinstance(each, tree.Declaration)]
+    parameters = declare(scope, declarations, settings)
+    parts, inits = _read_assignments(scope)
+    integration = _integration(scope, parts)
+    # After a mistake in a statement, what seems to be missing may be in that statement.
+    complete = not scope.mistakes
+    give_starts(scope, parameters if complete else _plain(parameters), settings)
+    for target in list(parts):
+        written = parts.pop(target)
+        with scope.attempt():
+            parts[target] = time.settle_time(scope, written)
+    complete = complete and len(scope.mistakes) == 0
+    if complete:
+        settings.check_all_taken(scope)
+        _check_all_defined(scope, parts)
+    model = Model(
+        name=name,
+        description=scope.spec.description,
+        sizes=_in_written_order(scope, scope.sizes),
+        constants=_in_written_order(scope, scope.constants),
+        parameters=tuple(scope.parameters[each] for each in sorted(scope.parameters)),
+        signals=_in_written_order(scope, scope.signals),
+        definitions=_in_written_order(scope, scope.definitions),
+        equations=tuple(part.equation for each in parts.values() for part in each),
+        inits=(),
+        integration=integration,
+        source=scope.spec.text,
+        settings=tuple(sorted(settings.texts.items())),
+    )
+    return _check_whole(scope, model, parts, inits, complete)
+
+
+def _plain(parameters: list[tree.Declaration]) -> list[tree.Declaration]:
+    return [each for each in parameters if not each.name.superscripts]
+
+
+def _in_written_order(scope: Scope, table: Mapping[str, T]) -> tuple[T, ...]:
+    return tuple(table[name] for name in sorted(table, key=lambda name: scope.spans[name]))
+
+
+def _read_assignments(scope: Scope) -> tuple[Parts, list[WrittenInit]]:
+    assignments = [each for each in scope.spec.statements if isinstance(each, tree.Assignment)]
+    for each in assignments:
+        if not each.initial:
+            note_function_form(scope, each)
+    parts: Parts = {}
+    inits = []
+    for each in assignments:
+        with scope.attempt():
+            if each.initial:
+                inits.append(read_init(scope, each))
+            else:
+                written = read_equation(scope, each)
+                parts.setdefault(written.equation.target, []).append(written)
+    return parts, inits
+
+
+def _integration(scope: Scope, parts: Parts) -> Integration | None:
+    statements = [each for each in scope.spec.statements if isinstance(each, tree.Integrate)]
+    differential = [part for each in parts.values() for part in each if part.equation.differential]
+    with scope.attempt():
+        if statements:
+            integration = read_integration(scope, statements)
+            if differential:
+                return integration
+            message = "nothing uses this, as there is no differential equation"
+            scope.warn(message, statements[0].span, "a differential equation is written x' = ...")
+        elif differential and not scope.spec.mistakes:
+            hint = "add a line such as `integrate rk4 step 0.1`, with your sampling time"
+            message = "a differential equation needs an `integrate` statement"
+            raise Refusal(message, differential[0].left, hint)
+    return None
+
+
+def _check_all_defined(scope: Scope, parts: Parts) -> None:
+    with scope.attempt():
+        if "output" not in scope.spec.kinds.values():
+            hint = "declare one with `output y` and write its equation, such as y[t] = x[t]"
+            first = min(scope.spans.values(), default=Span(0, 0))
+            raise Refusal("the spec has no output", first, hint)
+    weights = [each.weight for each in scope.parameters.values() if each.weight]
+    needed = scope.used | {name for weight in weights for name in weight.superscripts}
+    for name, signal in list(scope.signals.items()):
+        if name in parts or signal.role == "input":
+            continue
+        if signal.role != "output" and name not in needed:
+            del scope.signals[name]
+            continue
+        with scope.attempt():
+            hint = f"add {name}[t] = ..., or declare it as an input if it comes from the data"
+            raise Refusal(f"no equation defines {name}", scope.spans[name], hint)
+
+
+def _check_whole(
+    scope: Scope, model: Model, parts: Parts, written: list[WrittenInit], complete: bool
+) -> Model:
+    """The checks that span statements. Each waits only for the mistakes that could mislead it."""
+    integrated = {each.target for each in model.equations if each.differential}
+    settled = {*parts, *(signal.name for signal in model.signals if signal.role == "input")}
+    for equation in model.equations:
+        with scope.attempt():
+            time.check_delays(scope, model, equation, integrated, settled)
+    time.check_cycles(scope, model, integrated)
+    equations: list[Equation] = []
+    for name, each in parts.items():
+        with scope.attempt():
+            equations += ordered_parts(scope, model.signal[name], each, complete)
+    by_signal = defaultdict(list)
+    for init in written:
+        by_signal[init.whole.target].append(init)
+    inits: list[Init] = []
+    for signal in model.signals:
+        with scope.attempt():
+            if signal.name in settled:
+                inits += ordered_inits(scope, signal, by_signal[signal.name])
+    if not scope.mistakes:
+        depths = stored_depths(model)
+        with scope.attempt():
+            usage.check_total(scope, depths)
+        usage.warn_of_unused(scope)
+        usage.warn_of_idle_inits(
+            scope, model, depths, [w for w in written if w.whole.target in settled]
+        )
+    warnings = tuple(sorted(scope.warnings, key=lambda each: each.span))
+    return replace(model, equations=tuple(equations), inits=tuple(inits), warnings=warnings)

@@ -1,0 +1,34 @@
+"""The limit on what an expression comes to once the spec's own functions are written out."""
+
+from nsmgen.check.scope import Scope
+from nsmgen.errors import Span
+from nsmgen.model import Apply, Expression, children
+from nsmgen.syntax.nesting import DEEPEST, make_room
+from nsmgen.syntax.tree import Refusal
+
+MOST_OPERATIONS = 20_000
+_DEEPEST_TREE = 8 * DEEPEST  # one level of a spec's brackets can hold a call, a sum, a product, ...
+
+
+def check_expansion(scope: Scope, expression: Expression, span: Span) -> tuple[int, int]:
+    """Its number of operations and its depth. Only those that calls add are limited in number."""
+
+    def measure(node: Expression) -> tuple[int, int, int]:
+        parts = [measure(child) for child in children(node)]
+        added, levels = scope.expansions[node.function] if isinstance(node, Apply) else (0, 0)
+        return (
+            1 + sum(part[0] for part in parts),
+            added + sum(part[1] for part in parts),
+            max(levels, 1) + max((part[2] for part in parts), default=0),
+        )
+
+    written, added, depth = measure(expression)
+    hint = "give an inner part an equation of its own, as a hidden signal"
+    if added > MOST_OPERATIONS:
+        message = f"with its functions written out, this is over {MOST_OPERATIONS:,} operations"
+        raise Refusal(f"{message}, which is the limit", span, hint)
+    if depth > _DEEPEST_TREE:
+        message = f"with its functions written out, this is nested far more than {DEEPEST} deep"
+        raise Refusal(f"{message}, which is the limit", span, hint)
+    make_room(depth)
+    return written + added, depth

@@ -1,0 +1,331 @@
+"""Syntax to Values: the meaning of every kind of expression."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal
+
+from nsmgen.check.indices import Axis, Indices
+from nsmgen.check.references import declared_value, delay_of, head_span, weight_value
+from nsmgen.check.scope import NOUNS, AlreadyReported, Scope, counted, shape_text
+from nsmgen.check.unknown import undeclared
+from nsmgen.check.values import Subscripts, Value, elementwise, multiply, range_of, scalar
+from nsmgen.errors import Span
+from nsmgen.functions import ALIASES, BUILT_INS
+from nsmgen.model import Add, Apply, Argument, Call, Expression, Number, Softmax, Sum
+from nsmgen.syntax import tree
+from nsmgen.syntax.scan import BUILT_IN_NAMES
+from nsmgen.syntax.tree import Refusal
+from nsmgen.whole import ONE, Range
+
+Place = Literal["equation", "init", "def", "step", "constant", "size"]
+_NUMBERS = ("size", "const", "def")
+_SEES: dict[Place, tuple[tuple[str, ...], str]] = {
+    "equation": ((*_NUMBERS, "param", *tree.SIGNAL_KINDS), ""),
+    "init": ((*_NUMBERS, "param"), "an `init` is made of constants, parameters and weights"),
+    "def": ((*_NUMBERS, "param"), "a function sees no signal or array: pass it as an argument"),
+    "step": ((*_NUMBERS, "param"), "the step is made of numbers, scalar constants and parameters"),
+    "constant": (_NUMBERS, "this must be known beforehand: use numbers, sizes and constants"),
+    "size": (("size",), "a size is made of whole numbers and other sizes"),
+}
+_TRANSPOSE = "to transpose, write the subscripts: sum_j A_{ji} x_j"
+_SIGNATURES = {"min": "min(a, b)", "max": "max(a, b)", "clip": "clip(a, lo, hi)"}
+_WHERE = "where(a < b, then, else)"
+
+
+def scalar_expression(
+    scope: Scope, node: tree.Node, place: Place, arguments: Sequence[str] = ()
+) -> Expression:
+    reader = Reader(scope, Indices(scope, [node]), place, arguments)
+    value = reader.value(node)
+    if value.shape:
+        message = f"{scope.quote(node.span)} is {shape_text(value.shape)}, where a number is needed"
+        raise Refusal(message, node.span, "write an array as a list, such as [1, 0, 0]")
+    reader.indices.check_bounds()
+    return value.at(())
+
+
+@dataclass
+class Reader:
+    scope: Scope
+    indices: Indices
+    place: Place
+    arguments: Sequence[str] = ()
+
+    def value(self, node: tree.Node) -> Value:
+        scope = self.scope
+        match node:
+            case tree.Numeral(span, number):
+                return scalar(Number(number), span)
+            case tree.Name():
+                return self.name(node)
+            case tree.Brackets(span, _, (inside,)):
+                return replace(self.value(inside), span=span)
+            case tree.Brackets(span, opener):
+                hint = "a function's name touches its bracket, and a decimal point is written 0.5"
+                if opener == "[":
+                    hint = (
+                        "name an array with `const c[2] = [1, 0]`; to join signals, give each its "
+                        "own weight: W^{hh} h[t-1] + W^{hu} u"
+                    )
+                raise Refusal("a list cannot be part of an expression", span, hint)
+            case tree.Terms(span, terms):
+                return elementwise(scope, Add, self.values(terms), span)
+            case tree.Negative(span, operand):
+                value = self.value(operand)
+                negative = elementwise(scope, partial(Call, "-"), [value], span)
+                return replace(negative, weight=value.weight)
+            case tree.Factors():
+                return self.product(node)
+            case tree.Power():
+                return self.power(node)
+            case tree.Element():
+                return self.element(node)
+            case tree.Summation() | tree.SoftmaxOver():
+                return self.reduction(node)
+        raise Refusal("a comparison is not a number", node.span, f"use it in {_WHERE}")
+
+    def values(self, nodes: Sequence[tree.Node]) -> list[Value]:
+        """Each is checked even if another is wrong."""
+        values = []
+        for node in nodes:
+            with self.scope.attempt():
+                values.append(self.value(node))
+        if len(values) < len(nodes):
+            raise AlreadyReported
+        return values
+
+    def name(self, node: tree.Name) -> Value:
+        scope, name = self.scope, node.name
+        if name in self.arguments:
+            if not tree.bare_name(node):
+                hint = f"an argument is one number; for a product, write {name} * (...)"
+                raise Refusal(f"nothing can be attached to the argument {name}", node.span, hint)
+            return scalar(Argument(name), node.span)
+        if node.arguments and name in scope.function_forms:
+            node = self.function_form(node, node.arguments)
+        kind = "param" if node.superscripts else scope.kind(node.name)
+        if not kind and name not in BUILT_IN_NAMES:
+            if self.indices.find(name):
+                hint = "to use its values, declare them as an array: const c[3] = [1, 2, 3]"
+                raise Refusal(f"the index {name} is not a value", node.span, hint)
+            raise undeclared(scope, node)
+        if node.primes:
+            hint = f"a derivative stands only on the left of its equation; {_TRANSPOSE}"
+            raise Refusal(f"{scope.quote(node.span)} cannot be read", node.span, hint)
+        visible, rule = _SEES[self.place]
+        if kind and kind not in visible:
+            message = f"{scope.quote(head_span(scope, node))} is {NOUNS[kind]}"
+            raise Refusal(f"{message}, so it cannot be used here", node.span, rule)
+        if not kind or kind == "def":
+            return self.call(node)
+        if node.arguments:
+            raise not_a_function(scope, node, node.arguments)
+        value = (weight_value if node.superscripts else declared_value)(self.indices, node)
+        if self.place in ("def", "step") and (value.shape or node.subscripts):
+            raise Refusal(f"{name} is an array, so it cannot be used here", node.span, rule)
+        return value
+
+    def function_form(self, node: tree.Name, arguments: tree.Brackets) -> tree.Name:
+        """`z_j(x[t-1], u[t])` is `z_j[t]`."""
+        signal, defined = self.scope.function_forms[node.name]
+        if node.time or not self.same_arguments(arguments, defined):
+            written = self.scope.quote(defined.span)
+            message = f"{node.name} is defined with the arguments {written}, and takes no others"
+            hint = f"write {node.name}{written}, or {signal}[t-1] for its past"
+            raise Refusal(message, node.span, hint)
+        return replace(node, name=signal, arguments=None)
+
+    def same_arguments(self, one: tree.Brackets, other: tree.Brackets) -> bool:
+        return len(one.items) == len(other.items) and all(
+            isinstance(a, tree.Name)
+            and isinstance(b, tree.Name)
+            and a.name == b.name
+            and not (a.subscripts or a.arguments or a.primes)
+            and delay_of(self.indices, a) == delay_of(self.indices, b)
+            for a, b in zip(one.items, other.items, strict=True)
+        )
+
+    def product(self, node: tree.Factors) -> Value:
+        operators: list[str] = []
+        factors: list[tree.Node] = []
+        for operator, factor in zip(("", *node.operators), node.factors, strict=True):
+            if factors and not operator and (call := self.spaced_form(factors[-1], factor)):
+                factors[-1] = call
+            else:
+                operators.append(operator)
+                factors.append(factor)
+        return multiply(self.indices, list(zip(operators, self.values(factors), strict=True)))
+
+    def spaced_form(self, head: tree.Node, following: tree.Node) -> tree.Name | None:
+        """A signal in function form, with a space before its arguments."""
+        if not (isinstance(head, tree.Name) and isinstance(following, tree.Brackets)):
+            return None
+        form = self.scope.function_forms.get(head.name)
+        if not form or head.time or head.arguments or not self.same_arguments(following, form[1]):
+            return None
+        span = tree.cover(head.span, following.span)
+        if len(following.items) == 1:
+            hint = "remove the space for the first, and write * for the second"
+            raise Refusal(f"this could be {head.name} with its argument, or a product", span, hint)
+        return replace(head, span=span, arguments=following)
+
+    def call(self, node: tree.Name) -> Value:
+        scope, name = self.scope, node.name
+        defined = scope.kind(name) == "def"
+        if name == "pi" and not defined:
+            if node.arguments or node.subscripts or node.time:
+                raise Refusal("pi is a number", node.span, "for a product, write pi * (...)")
+            return scalar(Call("pi", ()), node.span)
+        if not node.arguments or node.subscripts or node.time:
+            hint = f"write {name}(...), with any subscript inside and any power after the brackets"
+            raise Refusal(f"{name} is a function, and takes only arguments", node.span, hint)
+        items = node.arguments.items
+        if defined:
+            scope.used.add(name)
+            if name not in scope.definitions:
+                raise AlreadyReported
+            arguments = scope.definitions[name].arguments
+            self.check_count(node, len(arguments), f"{name}({', '.join(arguments)})")
+            return self.function(partial(Apply, name), self.values(items), node.span)
+        if name == "softmax":
+            self.check_count(node, 1, "softmax(z)")
+            return self.softmax(self.value(items[0]), node.span)
+        if name == "where":
+            self.check_count(node, 3, _WHERE)
+            operands = [self.condition(items[0]), *self.values(items[1:])]
+            return self.function(partial(Call, name), operands, node.span)
+        function = ALIASES.get(name, name)
+        self.check_count(node, BUILT_INS[function].arity, _SIGNATURES.get(name, f"{name}(a)"))
+        return self.function(partial(Call, function), self.values(items), node.span)
+
+    def check_count(self, node: tree.Name, arity: int, signature: str) -> None:
+        count = len(node.arguments.items) if node.arguments else 0
+        if count != arity:
+            message = f"{node.name} takes {counted(arity, 'argument')}, but has {count} here"
+            raise Refusal(message, node.span, f"write {signature}")
+
+    def function(self, make: partial[Expression], operands: Sequence[Value], span: Span) -> Value:
+        for operand in operands:
+            if len(operand.shape) == 2 and self.scope.agree(operand.shape[:1], operand.shape[1:]):
+                message = (
+                    f"{self.scope.quote(operand.span)} is a square matrix, so this could be meant "
+                    "element by element or for the matrix as a whole"
+                )
+                hint = "write subscripts, as in exp(A_{ij}); or A ⊙ A, or A A x"
+                raise Refusal(message, span, hint)
+        return elementwise(self.scope, make, operands, span)
+
+    def condition(self, node: tree.Node) -> Value:
+        test = tree.unbracketed(node)
+        if not isinstance(test, tree.Comparison):
+            raise Refusal("this is not a comparison", node.span, f"write {_WHERE}, with < <= > >=")
+        sides = self.values([test.left, test.right])
+        return elementwise(self.scope, partial(Call, test.operator), sides, node.span)
+
+    def softmax(self, vector: Value, span: Span) -> Value:
+        if len(vector.shape) != 1:
+            written = self.scope.quote(vector.span)
+            message = f"softmax takes a whole vector, but {written} is {shape_text(vector.shape)}"
+            raise Refusal(message, span, "leave the subscripts out: y = softmax(z)")
+
+        def at(subscripts: Subscripts) -> Expression:
+            with self.indices.invent() as inner:
+                return Softmax(range_of(inner[0], vector.shape[0]), vector.at(inner), subscripts[0])
+
+        return replace(vector, at=at, span=span, weight=None, signal=None)
+
+    def power(self, node: tree.Power) -> Value:
+        scope, base, exponent = self.scope, node.base, node.exponent
+        if isinstance(base, tree.Name) and base.name not in self.arguments:
+            if tree.bare_name(base) == "e" and not scope.kind("e"):
+                inside = scope.quote(tree.unbracketed(exponent).span)
+                hint = f"write exp({inside}); for a weight, use another letter"
+                raise Refusal("e is not declared", base.span, hint)
+            if tree.bare_name(tree.unbracketed(exponent)) == "T" and not scope.kind("T"):
+                raise Refusal("there is no transpose", node.span, _TRANSPOSE)
+            if isinstance(exponent, tree.Name):
+                base, exponent = self.scripts_on_base(base, exponent)
+            if isinstance(exponent, tree.Brackets) and scope.is_signal(base.name):
+                self.refuse_time_as_exponent(base, exponent)
+        return self.function(partial(Call, "^"), self.values([base, exponent]), node.span)
+
+    def refuse_time_as_exponent(self, base: tree.Name, exponent: tree.Brackets) -> None:
+        inside = tree.unbracketed(exponent)
+        if (
+            tree.bare_name(next(iter(tree.parts(inside)), inside)) == "t"
+            or tree.bare_name(inside) == "t"
+        ):
+            hint = f"time goes in square brackets: {base.name}[{self.scope.quote(inside.span)}]"
+            raise Refusal("t cannot be a superscript", exponent.span, hint)
+
+    def scripts_on_base(self, base: tree.Name, exponent: tree.Name) -> tuple[tree.Name, tree.Name]:
+        """In `x^p_i[t-1]` with p a plain number, the subscript and the time can only be x's."""
+        scope, name = self.scope, exponent.name
+        known = scope.parameters.get(name) or scope.constants.get(name)
+        if not known and name not in scope.sizes:
+            return base, exponent
+        if exponent.subscripts and not base.subscripts and not (known and known.shape):
+            base, exponent = (
+                replace(base, subscripts=exponent.subscripts),
+                replace(exponent, subscripts=()),
+            )
+        if exponent.time and not base.time:
+            base, exponent = replace(base, time=exponent.time), replace(exponent, time=None)
+        return base, exponent
+
+    def element(self, node: tree.Element) -> Value:
+        value, written = self.value(node.base), self.scope.quote(node.base.span)
+        if len(node.subscripts) != len(value.shape):
+            count = counted(len(node.subscripts), "subscript")
+            message = f"{written} is {shape_text(value.shape)}, but has {count} here"
+            raise Refusal(message, node.span, "give one subscript for each axis")
+        kind: Literal["signal", "array"] = "signal" if value.reads_signal else "array"
+        given = tuple(
+            self.indices.subscript(each, Axis(size, written, node.span, kind))
+            for each, size in zip(node.subscripts, value.shape, strict=True)
+        )
+        whole = replace(value, shape=(), span=node.span, weight=None, signal=None)
+        return replace(whole, at=lambda _: value.at(given))
+
+    def reduction(self, node: tree.Summation | tree.SoftmaxOver) -> Value:
+        if self.place not in ("equation", "init"):
+            raise Refusal("a sum can stand only in an equation or an `init`", node.loop.span)
+        over, body = self.bound(node.loop, node.body)
+        result = replace(body, span=node.span, weight=None, signal=None)
+        if isinstance(node, tree.Summation):
+            return replace(result, at=lambda at: Sum(over, body.at(at)))
+        if body.shape or over.first != ONE or self.indices.within(over.last):
+            hint = "write softmax_j(a_j), where j runs from 1 to a size"
+            raise Refusal("softmax takes a whole vector", node.span, hint)
+        return replace(result, shape=(over.last,), at=lambda at: Softmax(over, body.at(()), at[0]))
+
+    def bound(self, loop: tree.Loop, body: tree.Node) -> tuple[Range, Value]:
+        limits = self.indices.limits(loop)
+        index = self.indices.bind(loop.index, summed=True)
+        index.limits = limits
+        if limits:
+            times = [name.time for name in tree.names(body) if name.time]
+            index.tap = any(name.name == index.letter for name in tree.names(*times))
+        try:
+            value = self.value(body)
+        finally:
+            self.indices.bound.pop()
+        return self.indices.settle(index), value
+
+
+def not_a_function(scope: Scope, node: tree.Name, arguments: tree.Brackets) -> Refusal:
+    head, inside = scope.quote(head_span(scope, node)), scope.quote(arguments.span)
+    hint = f"for a product write {head} * {inside} or {head} {inside}"
+    letters = [name.name for name in tree.names(arguments)]
+    counts = all(scope.kind(name) in (None, "size") for name in letters)
+    if counts and scope.is_signal(node.name) and letters and len(arguments.items) == 1:
+        time = scope.quote(arguments.items[0].span).replace(letters[0], "t", 1)
+        hint = f"time goes in square brackets, and is always t: {head}[{time}]"
+    elif counts and "t" not in letters:
+        hint = f"an element is written {node.name}_1 or {node.name}_{{i,j}}, counting from 1"
+        if scope.is_signal(node.name):
+            hint += f", and a starting value `init {node.name} = ...`"
+    elif "t" in letters and len(letters) == 1:
+        hint = "only a signal has a time, and it is written x[t]"
+    return Refusal(f"{node.name} is not a function", node.span, hint)

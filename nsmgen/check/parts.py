@@ -1,0 +1,111 @@
+"""The equations of one signal: each element defined once, in an order that can be evaluated."""
+
+from collections.abc import Iterator, Sequence
+from graphlib import CycleError, TopologicalSorter
+
+from nsmgen.check.equations import WrittenEquation
+from nsmgen.check.regions import Region, overlaps, region_of, uncovered
+from nsmgen.check.scope import Scope
+from nsmgen.errors import Span
+from nsmgen.model import Equation, Read, Signal, reads
+from nsmgen.syntax.tree import Refusal
+from nsmgen.timing import is_empty
+from nsmgen.whole import Range, extremes
+
+
+def element_text(name: str, place: Sequence[int]) -> str:
+    inside = ",".join(map(str, place))
+    return f"{name}_{{{inside}}}" if len(inside) > 1 else f"{name}_{inside}".removesuffix("_")
+
+
+def ordered_parts(
+    scope: Scope, signal: Signal, parts: Sequence[WrittenEquation], complete: bool
+) -> list[Equation]:
+    """The written order is kept if it can be. Gaps are mistakes only if the parts are `complete`."""
+    equations = [part.equation for part in parts]
+    found = [region_of(each.subscripts, each.ranges, scope.size_values) for each in equations]
+    regions = {place: region for place, region in enumerate(found) if region}
+    _refuse_overlaps(scope, signal, [parts[place] for place in regions], list(regions.values()))
+    if complete:
+        _refuse_gaps(scope, signal, parts[0].left, list(regions.values()))
+    readers, reached = [], []
+    for place, equation in enumerate(equations):
+        for read, ranges in _own_reads(scope, signal, equation):
+            if len(regions) > 1 and (
+                region := region_of(read.subscripts, ranges, scope.size_values)
+            ):
+                readers.append(place)
+                reached.append(region)
+    needs: dict[int, set[int]] = {place: set() for place in range(len(parts))}
+    places = list(regions)
+    for one, other in overlaps([*regions.values(), *reached], across=len(places)):
+        reader = readers[other - len(places)]
+        needs[reader] |= {places[one]} - {reader}
+    if all(other < place for place, others in needs.items() for other in others):
+        return equations
+    try:
+        return [equations[place] for place in TopologicalSorter(needs).static_order()]
+    except CycleError as error:
+        one, other = sorted(parts[place].left for place in error.args[1][:2])
+    message = (
+        f"this part of {signal.name} and the one on line {scope.line(one)} read each other's "
+        "elements in the same step, so neither can be computed first"
+    )
+    raise Refusal(message, other, "split the signal in two, or read one of them at [t-1]")
+
+
+def _refuse_overlaps(
+    scope: Scope, signal: Signal, parts: Sequence[WrittenEquation], regions: Sequence[Region]
+) -> None:
+    name = signal.name
+    for one, other in overlaps(regions):
+        shared = regions[one].common(regions[other]) or regions[one]
+        first = scope.line(parts[one].left)
+        message = f"{element_text(name, shared.corner)} is already defined on line {first}"
+        hint = "an equation is not an assignment: give each value a signal of its own"
+        if signal.shape and regions[one] != regions[other]:
+            hint = "narrow one of them with a range, as in `for i = 2..n`"
+        raise Refusal(message, parts[other].left, hint)
+
+
+def _refuse_gaps(scope: Scope, signal: Signal, span: Span, regions: Sequence[Region]) -> None:
+    box = [
+        bound
+        for axis, extent in enumerate(scope.extents(signal.shape), 1)
+        for bound in ((0, axis, -1), (axis, 0, extent))
+    ]
+    whole = Region.everywhere(len(signal.shape)).within(box)
+    if whole and (gap := uncovered(whole, regions)):
+        hint = "every element needs an equation: add one, or widen a range"
+        raise Refusal(f"no equation defines {element_text(signal.name, gap.corner)}", span, hint)
+
+
+def _own_reads(
+    scope: Scope, signal: Signal, equation: Equation
+) -> Iterator[tuple[Read, tuple[Range, ...]]]:
+    """The reads of values of the signal that this same step computes. All must be earlier ones."""
+    sizes = scope.size_values
+    for read, ranges in reads(equation.body, equation.ranges):
+        if read.name != signal.name or equation.differential:
+            continue
+        nest = [each.substitute(sizes) for each in ranges]
+        if is_empty(nest) or extremes(read.delay.substitute(sizes), nest)[0] + signal.ahead > 0:
+            continue
+        gaps = (
+            extremes((own - other).substitute(sizes), nest)[0]
+            for own, other in zip(equation.subscripts, read.subscripts, strict=True)
+        )
+        if next((gap for gap in gaps if gap), 0) <= 0:
+            raise _reads_itself(scope, signal, read)
+        yield read, ranges
+
+
+def _reads_itself(scope: Scope, signal: Signal, read: Read) -> Refusal:
+    name, (now, before) = signal.name, ("t+1", "t") if signal.ahead else ("t", "t-1")
+    hint = f"write {name}[{before}] for its previous value"
+    if read.delay.names - scope.sizes.keys():
+        hint = "start the taps one step later"
+    elif signal.shape and "_" in scope.quote(read.span).removeprefix(name):
+        hint += "; in the same step an element can read only earlier ones, as in sum_{j=1}^{i-1}"
+    message = f"{name}[{now}] depends on itself with no delay: {name} -> {name}"
+    return Refusal(message, read.span, hint)

@@ -1,0 +1,94 @@
+"""What is known of a spec while it is being checked: its declarations, and the mistakes so far."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from nsmgen.errors import Mistake, Span
+from nsmgen.model import Constant, Definition, Parameter, Shape, Signal, Size
+from nsmgen.syntax import tree
+from nsmgen.whole import Whole
+
+MOST_NUMBERS = 2**31
+MOST_AXES = 16
+NOUNS = {
+    "size": "a size", "const": "a constant", "param": "a parameter", "input": "an input",
+    "output": "an output", "state": "a state", "hidden": "a hidden signal", "def": "a function",
+}  # fmt: skip
+
+
+class AlreadyReported(Exception):
+    """This cannot be checked because of a mistake elsewhere."""
+
+
+class Enough(Exception):
+    """So many mistakes have been found that checking stops."""
+
+
+@dataclass
+class Scope:
+    spec: tree.Spec
+    mistakes: list[Mistake]
+    warnings: list[Mistake] = field(default_factory=list)
+    spans: dict[str, Span] = field(default_factory=dict)  # where each name first appears
+    used: set[str] = field(default_factory=set)
+    sizes: dict[str, Size] = field(default_factory=dict)
+    size_values: dict[str, int] = field(default_factory=dict)
+    derived_sizes: dict[str, Whole] = field(default_factory=dict)
+    constants: dict[str, Constant] = field(default_factory=dict)
+    parameters: dict[str, Parameter] = field(default_factory=dict)
+    signals: dict[str, Signal] = field(default_factory=dict)
+    definitions: dict[str, Definition] = field(default_factory=dict)
+    expansions: dict[str, tuple[int, int]] = field(default_factory=dict)  # size and depth
+    function_forms: dict[str, tuple[str, tree.Brackets]] = field(default_factory=dict)
+
+    def kind(self, name: str) -> str | None:
+        return self.spec.kinds.get(name)
+
+    def is_signal(self, name: str) -> bool:
+        return self.kind(name) in tree.SIGNAL_KINDS
+
+    def quote(self, span: Span) -> str:
+        """The spec's own words, on one short line."""
+        text = " ".join(self.spec.text[span.start : min(span.stop, span.start + 200)].split())
+        return text if len(text) <= 40 else f"{text[:36].rstrip()} ..."
+
+    def line(self, span: Span) -> int:
+        return self.spec.text.count("\n", 0, span.start) + 1
+
+    def agree(self, one: Shape, other: Shape) -> bool:
+        """Whether two shapes are the same as written, once derived sizes are expanded."""
+        return one == other or self._expanded(one) == self._expanded(other)
+
+    def _expanded(self, shape: Shape) -> list[Whole]:
+        return [axis.substitute(self.derived_sizes) for axis in shape]
+
+    def extents(self, shape: Shape) -> tuple[int, ...]:
+        return tuple(axis.value(self.size_values) for axis in shape)
+
+    def warn(self, message: str, span: Span, hint: str = "") -> None:
+        self.warnings.append(Mistake(message, span, hint, severity="warning"))
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Record a refusal and carry on after the block."""
+        try:
+            yield
+        except tree.Refusal as refusal:
+            if refusal.mistake not in self.mistakes:
+                self.mistakes.append(refusal.mistake)
+            if len(self.mistakes) >= tree.MOST_MISTAKES:
+                raise Enough from None
+        except AlreadyReported:
+            pass
+
+
+def shape_text(shape: Shape) -> str:
+    inside = ", ".join(map(str, shape))
+    return ("a scalar", f"a vector [{inside}]", f"a matrix [{inside}]", f"an array [{inside}]")[
+        min(len(shape), 3)
+    ]
+
+
+def counted(count: int, one: str, many: str = "") -> str:
+    return f"{count or 'no'} {one if count == 1 else many or one + 's'}"

@@ -1,0 +1,164 @@
+"""The rules of time: which signals are defined a step ahead, what can be read when, and cycles."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
+
+from nsmgen.check.equations import WrittenEquation
+from nsmgen.check.scope import Scope
+from nsmgen.errors import Span
+from nsmgen.model import Equation, Expression, Model, Read, map_children, reads
+from nsmgen.syntax.tree import Refusal
+from nsmgen.timing import signal_reads
+from nsmgen.whole import ZERO, Whole
+
+LONGEST_DELAY = 100_000
+_NEXT = Whole.of(-1)
+_INTEGRATOR = "(integration)"  # all differential equations are computed together
+
+
+def settle_time(scope: Scope, parts: Sequence[WrittenEquation]) -> list[WrittenEquation]:
+    """Make the parts of a signal agree on its time. An output wholly at [t+1] moves to [t]."""
+    name = parts[0].equation.target
+    if scope.kind(name) == "output":
+        parts = [_moved_back(scope, part) for part in parts]
+        if any(part.ahead for part in parts) and not all(part.ahead for part in parts):
+            parts = [
+                replace(part, ahead=False)
+                if part.ahead and not _signal_reads(scope, part) and not part.equation.differential
+                else part
+                for part in parts
+            ]
+    for part in parts:
+        if _form(part) != _form(parts[0]):
+            where = f"{name}{_form(parts[0])} on line {scope.line(parts[0].left)}"
+            hint = "all the parts of a signal are written for the same time"
+            raise Refusal(
+                f"this defines {name}{_form(part)}, but there is {where}", part.left, hint
+            )
+    scope.signals[name] = replace(scope.signals[name], ahead=parts[0].ahead)
+    return list(parts)
+
+
+def _form(part: WrittenEquation) -> str:
+    return "'" if part.equation.differential else "[t+1]" if part.ahead else "[t]"
+
+
+def _signal_reads(scope: Scope, part: WrittenEquation) -> list[Read]:
+    return [read for read, _ in reads(part.equation.body) if read.name in scope.signals]
+
+
+def _moved_back(scope: Scope, part: WrittenEquation) -> WrittenEquation:
+    found = _signal_reads(scope, part) if _form(part) == "[t+1]" else []
+    later = [read for read in found if read.delay == _NEXT]
+    if not later:
+        return part
+    if other := next((read for read in found if read.delay != _NEXT), None):
+        name = part.equation.target
+        message = f"this equation for the output {name}[t+1] reads both [t+1] and other times"
+        hint = f"write it for {name}[t], with every time in it one step earlier"
+        raise Refusal(message, other.span, hint, later[0].span)
+
+    def move(expression: Expression) -> Expression:
+        if isinstance(expression, Read):
+            return replace(expression, delay=ZERO)
+        return map_children(expression, move)
+
+    return replace(
+        part, equation=replace(part.equation, body=move(part.equation.body)), ahead=False
+    )
+
+
+def check_delays(
+    scope: Scope, model: Model, equation: Equation, integrated: set[str], settled: set[str]
+) -> None:
+    """`settled` has the signals whose own time is known."""
+    linear = model.integration and model.integration.hold_linear
+    for read, newest, oldest in signal_reads(model, equation):
+        name, signal, written = read.name, model.signal[read.name], scope.quote(read.span)
+        if newest < 0 and name in settled:
+            hint = "shift every time in the equation back, until the latest is [t]"
+            if signal.role != "input" and not signal.ahead:
+                hint = f"only a signal that is defined at [t+1] can be read there; write {name}[t]"
+            raise Refusal(f"{written} reads the future", read.span, hint)
+        if oldest - signal.ahead > LONGEST_DELAY:
+            message = f"{written} has a delay of {oldest - signal.ahead:,}"
+            raise Refusal(f"{message}, and the limit is {LONGEST_DELAY:,}", read.span)
+        if newest == 0 and name in integrated and equation.differential:
+            message = f"{written} is what the integration computes, so it cannot be read here"
+            raise Refusal(message, read.span, f"write {name}")
+        if newest == 0 and name in integrated and linear:
+            message = f"with `hold linear`, {name}[t+1] needs the next input, so it cannot be read"
+            raise Refusal(message, read.span, "shift the equation back by one step")
+
+
+def check_cycles(scope: Scope, model: Model, integrated: set[str]) -> None:
+    needs = _same_step_needs(model, integrated)
+    while True:
+        try:
+            TopologicalSorter(needs).prepare()
+            return
+        except CycleError as error:
+            cycle = error.args[1][:0:-1]
+        with scope.attempt():
+            raise _cycle(model, cycle, needs)
+        for name in cycle:
+            del needs[name]
+
+
+def _same_step_needs(model: Model, integrated: set[str]) -> dict[str, dict[str, Span | None]]:
+    """For each signal, those that this step must compute first, with the read that says so."""
+    linear = model.integration is not None and model.integration.hold_linear
+    needs: dict[str, dict[str, Span | None]] = {name: {} for name in (*model.signal, _INTEGRATOR)}
+    for signal in model.signals:
+        if signal.measures in integrated and linear:
+            needs[signal.name][_INTEGRATOR] = None
+        elif signal.measures and not model.signal[signal.measures].ahead:
+            needs[signal.name][signal.measures] = None
+    current: list[tuple[str, Read]] = []
+    for equation in model.equations:
+        reader = _INTEGRATOR if equation.differential else equation.target
+        for read, newest, _ in signal_reads(model, equation):
+            if read.name in integrated:
+                if newest == linear and not equation.differential:
+                    current.append((reader, read))
+            elif newest == 0 and read.name != reader:
+                needs[reader].setdefault(read.name, read.span)
+    if linear:
+        # The interval that ends at t holds everything but the inputs at its value at t-1.
+        needs[_INTEGRATOR] = _inputs_behind(model, needs)
+    for reader, read in current:
+        needs[reader].setdefault(_INTEGRATOR, read.span)
+    return needs
+
+
+def _inputs_behind(
+    model: Model, needs: dict[str, dict[str, Span | None]]
+) -> dict[str, Span | None]:
+    inputs: dict[str, Span | None] = {}
+    pending, seen = [_INTEGRATOR], set()
+    while pending:
+        for name, span in needs[pending.pop()].items():
+            if model.signal[name].role == "input":
+                inputs.setdefault(name, span)
+            elif name not in seen and not model.signal[name].ahead:
+                seen.add(name)
+                pending.append(name)
+    return inputs
+
+
+def _cycle(model: Model, cycle: list[str], needs: dict[str, dict[str, Span | None]]) -> Refusal:
+    """Each name in `cycle` needs the next, and the last needs the first."""
+    steps = list(zip(cycle, [*cycle[1:], cycle[0]], strict=True))
+    span, place = min((s, p) for p, (a, b) in enumerate(steps) if (s := needs[a][b]))
+    names = [*cycle[place:], *cycle[: place + 1]]
+    path = " -> ".join(names if len(names) <= 20 else [*names[:10], "...", *names[-3:]])
+    signals = [model.signal[name] for name in names if name != _INTEGRATOR]
+    read = next(signal for signal in signals if signal.name == names[1] or names[1] == _INTEGRATOR)
+    hint = f"read one of them a step earlier, as in {read.name}[{'t' if read.ahead else 't-1'}]"
+    if measuring := next((signal for signal in signals if signal.measures), None):
+        name, output = measuring.name, measuring.measures
+        hint = f"{name} takes {output}'s value where it is missing, so {output}[t] cannot depend on {name}[t]: read {name}[t-1]"
+    elif names[1] == _INTEGRATOR:
+        hint = "read the integrated signal at [t]"
+    return Refusal(f"these need each other with no delay between them: {path}", span, hint)

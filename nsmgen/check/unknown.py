@@ -1,0 +1,112 @@
+"""A name that is not declared to the most likely reason, and the fix."""
+
+import re
+from difflib import get_close_matches
+
+from nsmgen.check.scope import Scope
+from nsmgen.errors import Span
+from nsmgen.syntax.letters import python_name
+from nsmgen.syntax.scan import BUILT_IN_NAMES
+from nsmgen.syntax.tree import Name, Refusal
+
+_PRODUCT = "a matrix is applied to the vector beside it: write A x, or sum_j a_j x_j"
+_FUNCTION_HINTS = {
+    ("ln",): "the natural logarithm is log",
+    ("arctan",): "write atan",
+    ("tansig",): "write tanh",
+    ("logsig", "expit"): "write logistic",
+    ("sigma",): "write logistic, or declare `def sigma(a) = logistic(a)`",
+    ("maximum", "fmax"): "write max(a, b)",
+    ("minimum", "fmin"): "write min(a, b)",
+    ("clamp",): "write clip(a, lo, hi)",
+    ("pow", "power", "square"): "write a^b",
+    ("sgn",): "write sign",
+    ("dot", "matmul", "mm", "mtimes", "einsum"): _PRODUCT,
+    ("transpose",): "to transpose, write the subscripts: sum_j A_{ji} x_j",
+    ("outer", "kron"): "write the subscripts: M_{ij} = a_i b_j",
+    ("mean",): "write (sum_j x_j) / n",
+    ("norm",): "write sqrt(sum_j x_j^2)",
+    ("cat", "concat", "concatenate", "stack", "vertcat", "horzcat"): (
+        "give each part its own weight: W^{hu} u + W^{hh} h[t-1]"
+    ),
+    ("zeros", "ones"): "a number fills an array: write just 0 or 1",
+    ("rand", "randn"): "a parameter with no start is drawn at random; noise comes in as an input",
+    ("if", "ifelse"): "write where(a < b, then, else)",
+}
+_FUNCTION_HINT = {name: hint for names, hint in _FUNCTION_HINTS.items() for name in names}
+_WORD = re.compile(r"\w*")
+
+
+def whole_word(scope: Scope, node: Name) -> str:
+    """The word as it was typed, before a subscript was cut from it."""
+    match = _WORD.match(scope.spec.text, node.span.start, node.span.stop)
+    word = python_name(match.group()).rstrip("_") if match else ""
+    return word if word.startswith(node.name) else node.name
+
+
+def similar(scope: Scope, word: str, *kinds: str) -> str:
+    """A hint that names a declared name close to the word, if there is one."""
+    known = [name for name, kind in scope.spec.kinds.items() if not kinds or kind in kinds]
+    known += sorted(BUILT_IN_NAMES) if not kinds or "def" in kinds else []
+    plain = word.lower().replace("_", "")
+    close = [name for name in known if name.lower().replace("_", "") == plain]
+    if not close and 2 < len(word) < 100:
+        close = get_close_matches(word, known, 1, 0.7)
+    return f"did you mean {close[0]}?" if close else ""
+
+
+def undeclared(scope: Scope, node: Name) -> Refusal:
+    name, word = node.name, whole_word(scope, node)
+    if name == "t":
+        hint = "t is written only in a time, as in x[t-1]; to use the time itself, count it in a "
+        return Refusal("t is not a value", node.span, hint + "state: clock[t+1] = clock + 1")
+    if node.arguments:
+        hint = _FUNCTION_HINT.get(word.lower()) or similar(scope, word)
+        hint = hint or f"define it, as in `def {word}(a) = tanh(a)`"
+        return Refusal(f"there is no function {word}", node.span, hint)
+    guess = _habit(scope, node, word) or similar(scope, word)
+    if not guess and word != name:
+        guess = similar(scope, name)
+    label = word if guess or not node.subscripts else name
+    return Refusal(f"{label} is not declared", node.span, guess or _how_to_declare(node, word))
+
+
+def _habit(scope: Scope, node: Name, word: str) -> str:
+    letter, _, rest = word.partition("_")
+    if word == "e":
+        return "the number e is exp(1), and its powers are written exp(x)"
+    if word == "inf":
+        return "inf is allowed only in a parameter's bounds"
+    if word == "in":
+        return "bounds follow a parameter's start: param k = 0.5 in [0, 1]"
+    if word in ("if", "else", "otherwise"):
+        return _FUNCTION_HINT["if"]
+    if letter[0] in "WUVb" and len(letter) == 1 and rest and all(map(scope.is_signal, rest)):
+        return (
+            f"a weight is written with superscripts, the signal that it computes first: "
+            f"{letter}^{{{rest}}}; or declare it with its shape, as in `param {word}[n, m]`"
+        )
+    if 1 < len(node.name) < 5 and all(map(scope.kind, node.name)):
+        return f"leave a space between factors: {' '.join(node.name)}"
+    return ""
+
+
+def _how_to_declare(node: Name, word: str) -> str:
+    if node.time:
+        return f"declare the signal: `input {node.name}`, `state {node.name}` or the like"
+    if node.subscripts:
+        axes = ", ".join("n" * min(len(node.subscripts), 3))
+        scalar = f"`param {word}` for one number, or " if word != node.name else ""
+        return f"declare it: {scalar}`param {node.name}[{axes}]` for an array"
+    return (
+        f"declare it (`param {word}`, `const {word} = 1`, `input {word}`), or give it superscripts "
+        "to make it a weight, as in W^{xu}"
+    )
+
+
+def not_a_size(scope: Scope, word: str, span: Span) -> Refusal:
+    if kind := scope.kind(word):
+        hint = f"declare it as `size {word} = ...`" if kind in ("const", "param") else ""
+        return Refusal(f"{word} is not a size, so it cannot be counted with", span, hint)
+    hint = similar(scope, word, "size") or f"declare it: `size {word} = 4`"
+    return Refusal(f"the size {word} is not declared", span, hint)

@@ -1,0 +1,213 @@
+"""Expressions that have a shape, and the rules by which they combine without subscripts."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from nsmgen.check.indices import AS_WRITTEN, Indices, corrected_weight
+from nsmgen.check.scope import Scope, counted, shape_text
+from nsmgen.errors import Span
+from nsmgen.model import Call, Expression, Product, Shape, Sum, Weight
+from nsmgen.syntax.letters import weight_text
+from nsmgen.syntax.nesting import DEEPEST, make_room, too_deep
+from nsmgen.syntax.tree import Refusal, cover
+from nsmgen.whole import ONE, Range, Whole
+
+Subscripts = tuple[Whole, ...]
+Operation = Callable[[tuple[Expression, ...]], Expression]
+
+
+@dataclass(frozen=True)
+class Value:
+    """`at` gives the expression for one element."""
+
+    shape: Shape
+    at: Callable[[Subscripts], Expression]
+    span: Span
+    reads_signal: bool = False
+    weight: Weight | None = None  # if this is a whole weight, to be applied to what follows it
+    signal: str | None = None  # if this is a whole signal
+    applications: int = 0  # how many applied matrices lie inside one another
+
+    def spread(self, subscripts: Subscripts) -> Expression:
+        """A scalar is the same at every element."""
+        return self.at(subscripts if self.shape else ())
+
+
+def scalar(expression: Expression, span: Span) -> Value:
+    return Value((), lambda _: expression, span)
+
+
+def range_of(index: Whole, size: Whole) -> Range:
+    return Range(str(index), ONE, size)
+
+
+def elementwise(scope: Scope, operation: Operation, operands: Sequence[Value], span: Span) -> Value:
+    first, *others = [operand for operand in operands if operand.shape] or [None]
+    for other in others:
+        if first and other and not scope.agree(first.shape, other.shape):
+            raise mismatch(scope, first, other)
+    return _made_of(
+        operands,
+        first.shape if first else (),
+        lambda at: operation(tuple([operand.spread(at) for operand in operands])),
+        span,
+    )
+
+
+def mismatch(scope: Scope, one: Value, other: Value) -> Refusal:
+    hint = "elements are paired only between equal shapes; use a weight to go from one to another"
+    if scope.extents(one.shape) == scope.extents(other.shape):
+        hint = AS_WRITTEN
+    elif len(one.shape) != len(other.shape):
+        hint = "a matrix is applied to the vector after it, as in (A ⊙ B) x; or write subscripts"
+    message = f"{_described(scope, one)}, but {_described(scope, other)}"
+    return Refusal(message, other.span, hint, one.span)
+
+
+def _described(scope: Scope, value: Value) -> str:
+    return f"{scope.quote(value.span)} is {shape_text(value.shape)}"
+
+
+def _made_of(
+    parts: Sequence[Value], shape: Shape, at: Callable[[Subscripts], Expression], span: Span
+) -> Value:
+    applications = max((part.applications for part in parts), default=0)
+    reads_signal = any(part.reads_signal for part in parts)
+    return Value(shape, at, span, reads_signal, applications=applications)
+
+
+Factor = tuple[str, Value]  # with the operator before it
+
+
+def multiply(indices: Indices, factors: Sequence[Factor]) -> Value:
+    """A row of factors. What stands before a `/` is one numerator."""
+    row: list[Factor] = []
+    for operator, value in factors:
+        if operator == "/":
+            pair = [_product(indices, row), value]
+            span = cover(pair[0].span, value.span)
+            row = [("", elementwise(indices.scope, lambda both: Call("/", both), pair, span))]
+        else:
+            row.append((operator, value))
+    return _product(indices, row)
+
+
+def _product(indices: Indices, row: Sequence[Factor]) -> Value:
+    following: list[Factor] = []  # from right to left, so the next factor is the last
+    for operator, value in reversed(row):
+        if following and following[-1][0] != "⊙":
+            if value.weight and len(value.weight.superscripts) > 1:
+                value = _apply_weight(indices, value, value.weight, following)
+            elif len(value.shape) == 2:
+                value = _apply_matrix(indices, value, following)
+        following.append((operator, value))
+    if len(following) == 1:
+        return following[0][1]
+    following.reverse()
+    _refuse_inner_products(indices.scope, following)
+    values = [value for _, value in following]
+    return elementwise(indices.scope, Product, values, cover(values[0].span, values[-1].span))
+
+
+def _apply_weight(indices: Indices, value: Value, weight: Weight, following: list[Factor]) -> Value:
+    scope, (target, *sources) = indices.scope, weight.superscripts
+    operands = []
+    for operator, operand in following[: -len(sources) - 1 : -1]:
+        if operator == "⊙":
+            break
+        operands.append(operand)
+    if not value.shape and not any(operand.shape for operand in operands):
+        return value
+    written = weight_text(weight.letter, weight.superscripts)
+    if len(operands) < len(sources):
+        message = (
+            f"{written} is applied to {counted(len(sources), 'factor')} ({', '.join(sources)}), "
+            f"but is followed by {len(operands)}"
+        )
+        hint = "the first superscript is the signal that it computes, and each other is a factor"
+        raise Refusal(message, value.span, hint)
+    for place, (source, operand) in enumerate(zip(sources, operands, strict=True), 1):
+        expected = scope.signals[source].shape
+        if not scope.agree(expected, operand.shape):
+            hint = "put a scalar before the weight, and give subscripts to all factors or to none"
+            if operand.signal:
+                hint = corrected_weight(weight, place, operand.signal)
+            elif operand.shape:
+                hint = (
+                    f"the superscript must be a signal with the shape of what {written} multiplies"
+                )
+            message = (
+                f"the superscripts of {written} say that it multiplies {source}, "
+                f"{shape_text(expected)}, but {_described(scope, operand)}"
+            )
+            raise Refusal(message, value.span, hint, operand.span)
+    del following[-len(sources) :]
+    return _contract(indices, value, operands, scope.signals[target].shape)
+
+
+def _apply_matrix(indices: Indices, matrix: Value, following: list[Factor]) -> Value:
+    """Scalars between the matrix and its vector stay in the product."""
+    scope, operands = indices.scope, []
+    for operator, operand in reversed(following):
+        if operator == "⊙":
+            break
+        operands.append(operand)
+        if len(operand.shape) == 2:
+            message = "a matrix times a matrix could be meant element by element or as a product"
+            hint = "write A ⊙ B for the first, and sum_k A_{ik} B_{kj} for the second"
+            raise Refusal(message, cover(matrix.span, operand.span), hint)
+        if operand.shape:
+            if not scope.agree(matrix.shape[1:], operand.shape):
+                hint = "a matrix is declared [rows, columns], with a column for each element"
+                if scope.extents(matrix.shape[1:]) == scope.extents(operand.shape):
+                    hint = AS_WRITTEN
+                message = f"{_described(scope, matrix)}, but {_described(scope, operand)}"
+                raise Refusal(message, matrix.span, hint, operand.span)
+            del following[-len(operands) :]
+            return _contract(indices, matrix, operands, matrix.shape[:1])
+    return matrix
+
+
+def _contract(indices: Indices, array: Value, operands: Sequence[Value], shape: Shape) -> Value:
+    """Sum the array's last axes against those of the operands, in order."""
+    summed = array.shape[len(shape) :]
+
+    def at(subscripts: Subscripts) -> Expression:
+        with indices.invent(len(summed)) as inner:
+            factors, rest = [array.at(subscripts + inner)], inner
+            for operand in operands:
+                factors.append(operand.at(rest[: len(operand.shape)]))
+                rest = rest[len(operand.shape) :]
+        body: Expression = Product(tuple(factors))
+        for index, size in zip(reversed(inner), reversed(summed), strict=True):
+            body = Sum(range_of(index, size), body)
+        return body
+
+    result = _made_of([array, *operands], shape, at, cover(array.span, operands[-1].span))
+    if result.applications >= DEEPEST:
+        raise too_deep(result.span)
+    make_room(result.applications)
+    return replace(result, applications=result.applications + 1)
+
+
+def _refuse_inner_products(scope: Scope, row: Sequence[Factor]) -> None:
+    """Two vectors side by side could be read as a row times a column."""
+    vector, known, dotted = None, False, False
+    for operator, value in row:
+        if operator == "⊙":
+            vector = None
+        dotted |= operator == "·"
+        if len(value.shape) == 1:
+            if vector and (known or dotted or not value.reads_signal):
+                if not scope.agree(vector.shape, value.shape):
+                    raise mismatch(scope, vector, value)
+                one, other = scope.quote(vector.span), scope.quote(value.span)
+                raise Refusal(
+                    f"{one} and {other} are both vectors, so this product could be element by "
+                    "element or an inner product",
+                    cover(vector.span, value.span),
+                    f"write {one} ⊙ {other} (or .*) for the first, and sum_j with subscripts for "
+                    "the second",
+                )
+            vector, known, dotted = value, True, False
+        known &= not value.reads_signal

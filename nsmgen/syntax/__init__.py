@@ -1,0 +1,42 @@
+"""A spec's text to its syntax tree. Each clause is parsed alone, so one mistake hides no other."""
+
+from nsmgen.errors import Mistake
+from nsmgen.syntax import tree
+from nsmgen.syntax.complaints import check_spelling, unexpected
+from nsmgen.syntax.nesting import check_nesting
+from nsmgen.syntax.parser import Unexpected, parse_clause
+from nsmgen.syntax.scan import opening_comment, scan
+from nsmgen.syntax.statements import Clause, check_brackets, clauses
+from nsmgen.syntax.words import Vocabulary, declared_name, terminals
+
+
+def parse(text: str) -> tree.Spec:
+    found = list(clauses(scan(text)))
+    kinds: dict[str, str] = {}
+    for clause in found:
+        if name := declared_name(clause):
+            kinds.setdefault(name, clause.kind)
+    vocabulary = Vocabulary(kinds)
+    statements: list[tree.Statement] = []
+    mistakes: list[Mistake] = []
+    for clause in found:
+        try:
+            statements.append(_statement(clause, vocabulary))
+        except tree.Refusal as refusal:
+            mistakes.append(refusal.mistake)
+            if len(mistakes) >= tree.MOST_MISTAKES:
+                break
+    return tree.Spec(text, opening_comment(text), kinds, tuple(statements), tuple(mistakes))
+
+
+def _statement(clause: Clause, vocabulary: Vocabulary) -> tree.Statement:
+    check_spelling(clause)
+    check_brackets(clause.tokens)
+    stream = terminals(clause, vocabulary)
+    try:
+        statement = parse_clause(stream)
+    except Unexpected as error:
+        raise unexpected(clause, stream, error.place) from None
+    for node in tree.expressions(statement):
+        check_nesting(node)
+    return statement

@@ -1,0 +1,167 @@
+"""A clause that cannot be parsed to a message in the user's terms, with the likely fix."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from difflib import get_close_matches
+
+from nsmgen.syntax.scan import Token
+from nsmgen.syntax.statements import KEYWORDS, Clause
+from nsmgen.syntax.tree import Refusal, cover
+
+_TRANSPOSE = "to transpose, write the subscripts: sum_j A_{ji} x_j"
+_RANGE = "a range is written `for k = 2..n`, or `sum_{j=1}^{n}`"
+_CHOICE = "choose between values with where(a < b, then, else)"
+_HINTS = {
+    ("@",): "a matrix is applied to the vector beside it: write A x",
+    (";",): "write one statement a line with no ;, and a matrix by rows: [[1, 2], [3, 4]]",
+    ("%",): "% starts a comment only at the start of a line: use #",
+    ("//",): "a comment starts with #, and division is /",
+    ("./",): "write /, which is already element by element",
+    (".^",): "write ^, which is already element by element",
+    (":", "...", "…", r"\ldots", r"\dots", r"\cdots"): (
+        f"{_RANGE}; a line that ends with an operator goes on by itself"
+    ),
+    ("|", r"\lvert", r"\vert"): "write abs(x)",
+    ("==", "!=", "≠", r"\neq", r"\ne"): "an equation has one =; comparisons are < <= > >=",
+    (":=", "->", "←", "≈", r"\leftarrow", r"\gets", r"\approx", r"\equiv"): "write =",
+    ("+=", "-=", "*=", "/="): "say what the new value is: x[t] = x[t-1] + ...",
+    ("?", r"\begin", r"\end"): _CHOICE,
+    ("&",): "to join conditions, nest them: where(a > 0, where(b > 0, 1, 0), 0)",
+    ("∘", "⊗", "○", r"\circ", r"\otimes"): "write ⊙, \\odot or .* for element by element",
+    (r"\top", r"\intercal", "ᵀ", "⊤"): _TRANSPOSE,
+    (r"\dot", r"\ddot", r"\partial", "∂"): "a derivative in time is written x' = ...",
+    (r"\hat", r"\tilde", r"\bar", r"\widehat", r"\widetilde", r"\overline", r"\vec"): (
+        "names have no accents: declare and write a name such as y_hat or c_tilde"
+    ),
+    ("√",): "write sqrt(x)",
+    (r"\prod", "∏"): "write the factors out, or use exp(sum_j log(a_j))",
+    ('"', "`", "!"): "a comment starts with #",
+    ("\\",): "a line that ends with an operator goes on by itself",
+    ("\x00", "\ufffd"): "save the file as UTF-8 text",
+}
+_HINT = {symbol: hint for symbols, hint in _HINTS.items() for symbol in symbols}
+_OTHER_KEYWORDS = {
+    "parameter": "param", "parameters": "param", "weight": "param", "weights": "param",
+    "constant": "const", "let": "const", "var": "hidden", "signal": "hidden", "dim": "size",
+    "function": "def", "initial": "init",
+}  # fmt: skip
+_PROGRAM_WORDS = ("import", "from", "class", "return", "end", "while", "if", "else", "for")
+_FORMS = {
+    "size": "size n_X = 8, n_H = 2 n_X",
+    "const": "const alpha = 0.5, c[3] = [1, 0, 0]",
+    "param": "param k = 0.05 in [0, 1], A[n_X, n_X]",
+    "input": "input u[n_U], ym measures y",
+    "output": "output y, z[n_Z]",
+    "state": "state v, x[n_X]",
+    "hidden": "hidden a, z[n_Z]",
+    "def": "def g(a) = a / (1 + abs(a))",
+    "init": "init x = 0.5, y[-2] = 1",
+    "integrate": "integrate rk4 step 0.1 substeps 4",
+}
+
+
+def check_spelling(clause: Clause) -> None:
+    """Refuse what belongs to another language, before its words are taken for names."""
+    first = clause.tokens[0]
+    if not clause.keyword:
+        _check_first_word(clause.tokens)
+    for before, token, after in zip(
+        (first, *clause.tokens), clause.tokens, (*clause.tokens[1:], first), strict=False
+    ):
+        if token.kind == "BAD":
+            raise _stray(token)
+        if token.kind == "." and before.kind == "WORD" and after.kind == "WORD" and after.touching:
+            hint = f"write plain {after.text}, with nothing before it"
+            if after.text in ("T", "t"):
+                hint = _TRANSPOSE
+            elif before.text == "nn":
+                hint = "write the layer's equation, such as h = tanh(W^{hu} u + W^h)"
+            message = f"a name has no dot in it: {before.text}.{after.text}"
+            raise Refusal(message, cover(before.span, after.span), hint)
+
+
+def unexpected(clause: Clause, terminals: Sequence[Token], place: int) -> Refusal:
+    form = f"the form is `{_FORMS[clause.kind]}`" if clause.keyword else ""
+    last = terminals[max(place - 1, 0)]
+    kinds = [terminal.kind for terminal in terminals[:place]]
+    if last.kind == "SUM":
+        hint = "a sum names its index, as in sum_j x_j or sum_{j=1}^{n} x_j"
+        return Refusal("this sum has no index", last.span, hint)
+    if place == len(terminals):
+        return _cut_short(clause, terminals, form)
+    token = terminals[place]
+    message, hint = f"`{token.text}` cannot come here", form
+    if token.kind == "_DOTS" or "FOR" in kinds:
+        hint = _RANGE
+    elif token.kind == "_EQUALS" and ("_EQUALS" in kinds or "CALL" in kinds):
+        message = "this statement has a second =" if "_EQUALS" in kinds else message
+        hint = form or "write one equation a line; a line that ends with an operator goes on"
+        if kinds.count("CALL") + kinds.count("OPEN") > kinds.count("CLOSE"):
+            hint = "arguments have no names: give them in order"
+    elif token.kind == "COMPARE":
+        hint = "compare two values at a time: where(a < b, where(b < c, 1, 0), 0)"
+    elif last.kind in ("SIGN", "TIMES", "_CARET", "_EQUALS", "COMPARE", "_COMMA"):
+        message = f"something is missing between `{last.text}` and `{token.text}`"
+    elif token.kind == "CLOSE" and last.kind in ("OPEN", "SQUARE", "SUB", "TIME", "CALL"):
+        message = "there is nothing inside these brackets"
+    elif token.kind == "_COMMA" and not clause.keyword:
+        hint = "write one equation a line, for one signal; a decimal point is written 0.5"
+    elif token.kind == "NUMBER" and place == 1:
+        hint = f"a name starts with a letter; {form}"
+    elif token.kind == "OPEN" and place == 2 and clause.kind != "def":
+        hint = f"a shape goes in square brackets; {form}"
+    elif token.kind == "NAME" and clause.keyword:
+        hint = f"a comma may be missing; {form}" if clause.kind != "integrate" else form
+    return Refusal(message, token.span, hint)
+
+
+def _cut_short(clause: Clause, terminals: Sequence[Token], form: str) -> Refusal:
+    last = terminals[-1]
+    kinds = [terminal.kind for terminal in terminals]
+    if "FOR" in kinds:
+        return Refusal("this range is not complete", last.span, _RANGE)
+    if last.kind in ("SIGN", "TIMES", "_CARET", "_EQUALS", "COMPARE", "_COMMA", "OPTION"):
+        return Refusal(f"something is missing after `{last.text}`", last.span, form)
+    if "_EQUALS" not in kinds:
+        span = cover(clause.tokens[0].span, last.span)
+        hint = "to go on from the line above, end that line or start this one with an operator"
+        return Refusal("this statement has no =", span, form or hint)
+    return Refusal("this statement ends too soon", last.span, form)
+
+
+def _check_first_word(tokens: Sequence[Token]) -> None:
+    first, second = tokens[0], tokens[1] if len(tokens) > 1 else None
+    has_equals = any(token.kind == "=" for token in tokens)
+    if first.kind != "WORD":
+        return
+    if first.text in KEYWORDS and (not has_equals or (second and second.kind == "BAD")):
+        hint = f"the form is `{_FORMS[first.text]}`"
+        raise Refusal(f"a name must follow `{first.text}`", (second or first).span, hint)
+    if second and second.kind != "WORD":
+        return
+    if first.text in _PROGRAM_WORDS:
+        hint = "a spec is declarations and equations, and each equation holds at every t"
+        if first.text in ("if", "else"):
+            hint = _CHOICE
+        raise Refusal(f"a spec has no `{first.text}` statement", first.span, hint)
+    if second and len(first.text) > 2 and "_" not in first.text:
+        word = first.text[:100].lower()
+        close = _OTHER_KEYWORDS.get(word) or next(iter(get_close_matches(word, KEYWORDS)), None)
+        hint = f"the keywords are {', '.join(KEYWORDS)}; a comment starts with #"
+        if close:
+            hint = f"did you mean {close}? The form is `{_FORMS[close]}`"
+        raise Refusal(f"`{first.text}` is not a keyword", first.span, hint)
+
+
+def _stray(token: Token) -> Refusal:
+    text, hint = token.text, _HINT.get(token.text, "")
+    if re.match(r"\\[A-Za-z]", text):
+        hint = hint or f"if {text[1:]} is a name of yours, write it without the backslash"
+        return Refusal(f"the LaTeX command {text} has no meaning in a spec", token.span, hint)
+    plain = unicodedata.normalize("NFKC", text)
+    script = unicodedata.decomposition(text[0]).partition(" ")[0]
+    if not hint and script in ("<super>", "<sub>"):
+        hint = f"write {'^' if script == '<super>' else '_'}{plain}"
+    shown = f"`{text}`" if text.isprintable() else f"the character U+{ord(text[0]):04X}"
+    return Refusal(f"{shown} has no meaning in a spec", token.span, hint)

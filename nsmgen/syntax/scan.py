@@ -1,0 +1,147 @@
+"""Text to tokens. Comments, and LaTeX and Unicode spellings, end here."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from nsmgen.errors import Span
+from nsmgen.functions import ALIASES, BUILT_INS
+from nsmgen.syntax.letters import GREEK
+
+BUILT_IN_NAMES = frozenset({*BUILT_INS, *ALIASES, "softmax"})
+CLOSER = {"(": ")", "[": "]", "{": "}"}
+
+
+@dataclass(frozen=True)
+class Token:
+    """`kind` is WORD, NUMBER, NEWLINE, FRAC, BAD or the symbol itself."""
+
+    kind: str
+    text: str
+    span: Span
+    touching: bool = False  # nothing that prints as a space comes before it
+
+
+_LOOKALIKES = str.maketrans("−–∗×⋅∙′’", "--**··''")
+_SYMBOLS = {
+    ".*": "⊙", "≤": "<=", "≥": ">=", r"\cdot": "·", r"\times": "*", r"\ast": "*", r"\odot": "⊙",
+    r"\le": "<=", r"\leq": "<=", r"\ge": ">=", r"\geq": ">=", r"\lt": "<", r"\gt": ">",
+    r"\{": "(", r"\}": ")", r"\frac": "FRAC", r"\dfrac": "FRAC", r"\tfrac": "FRAC",
+}  # fmt: skip
+_WORDS = {"∑": "sum", "∞": "inf", r"\sum": "sum", r"\infty": "inf", r"\Sigma": "Sigma"}
+_COMMANDS = (
+    {name: name for name in BUILT_IN_NAMES}
+    | {"ln": "log", "arctan": "atan"}
+    | GREEK
+    | {f"var{name}": GREEK[name] for name in ("epsilon", "theta", "phi", "rho", "kappa")}
+)
+_WORDS = {f"\\{command}": word for command, word in _COMMANDS.items()} | _WORDS
+
+# In the text that is matched, every letter beyond ASCII is `é` and every accent or digit is `ê`.
+_TAIL = r"(?:[A-Za-z0-9éê]|_(?![{\\]))"
+_ENVIRONMENT = "equation|align|aligned|eqnarray|gather|multline|split|displaymath"
+_TOKEN = re.compile(
+    rf"""
+      (?P<space>
+          ^[ \t]*(?:%.*|&) | \#.* | [ \t~]+ | &(?=[ \t]*=) | (?<==)[ \t]*&
+        | \$+\s*[,.]?[ \t]*\((?:[A-Z]\.?)?\d[\w.]*\)[ \t]*[,.]?[ \t]*(?=$|\#) | \$+
+        | \\[,;:> \[\]()] | \\(?:begin|end)\{{(?:{_ENVIRONMENT})\*?\}}
+        | \\(?:label|tag|hspace)\*?\{{[^{{}}\n]*\}}
+        | \\(?:q?quad|enspace|thinspace|nonumber|notag|displaystyle|textstyle)(?![A-Za-z]))
+    | (?P<nothing>
+          \\! | \\(?:left|right|[bB]igg?[lr]?|(?:no)?limits|bf|rm|it|sf|bm|boldsymbol|mbox
+                    |math(?:bf|rm|it|sf)|text(?:bf|rm|it)?|operatorname)(?![A-Za-z])[ ]*)
+    | (?P<NEWLINE> \n | \\\\)
+    | (?P<NUMBER> (?:[0-9]+(?:\.(?![.*^])[0-9]*)? | \.[0-9]+) (?:[eE][-+]?[0-9]+)?)
+    | (?P<WORD> [A-Za-zé]{_TAIL}* | (?<=_)[0-9]{_TAIL}*)
+    | (?P<BAD> \.\.\. | \./ | \.\^ | [-+*/=!:]= | // | -> | \\[A-Za-z]+\*(?=\{{))
+    | (?P<prime> \^\\prime | \^\{{\\prime\}})
+    | (?P<symbol> \.\. | \.\* | \*\* | [<>]= | [-+*/^_=<>,.'()\[\]{{}}·⊙≤≥])
+    | (?P<other> \\[A-Za-z]+ | \\[{{}}] | .)
+    """,
+    re.VERBOSE | re.MULTILINE,
+)
+_WORD_TAIL = re.compile(f"{_TAIL}*")
+
+
+def scan(text: str) -> list[Token]:
+    return _without_idle_braces(_tokens(text), text)
+
+
+def opening_comment(text: str) -> str:
+    lines = []
+    for line in text.lstrip().split("\n"):
+        if not line.lstrip().startswith(("#", "%")):
+            break
+        lines.append(line.strip().lstrip("#%").removeprefix(" "))
+    return "\n".join(lines).strip()
+
+
+def _stand_in(character: str) -> str:
+    if character == "Σ":
+        return "∑"
+    if character.isspace() or character in "\u200b\u2060\ufeff":
+        return " "
+    if unicodedata.decomposition(character).startswith(("<super>", "<sub>")):
+        return "?"  # normalising would turn x² into the name x2
+    plain = unicodedata.normalize("NFKC", character)
+    if character.isalpha() and plain.isidentifier():
+        return "é"
+    if unicodedata.category(character) in ("Mn", "Mc", "Nd") and f"a{plain}".isidentifier():
+        return "ê"
+    return "?" if character in "éê" else character.translate(_LOOKALIKES)
+
+
+def _tokens(text: str) -> Iterator[Token]:
+    unusual = (each for each in set(text) if not each.isascii() or each in "\f\v")
+    pattern = text.translate({ord(each): _stand_in(each) for each in unusual})
+    place, touching = 0, False
+    while match := _TOKEN.match(pattern, place):
+        kind, written, place = match.lastgroup or "", match.group(), match.end()
+        if kind in ("space", "nothing"):
+            touching = touching and kind == "nothing"
+            continue
+        if kind == "WORD":
+            written = unicodedata.normalize("NFKC", text[match.start() : place])
+        elif written in _WORDS:
+            kind, written = "WORD", _WORDS[written]
+            if written != "sum" and (tail := _WORD_TAIL.match(pattern, place)):
+                written += unicodedata.normalize("NFKC", text[place : tail.end()])
+                place = tail.end()
+        elif kind == "prime":
+            kind = written = "'"
+        elif kind == "symbol" or written in _SYMBOLS:
+            kind = written = _SYMBOLS.get(written, written)
+        elif kind == "other":
+            kind, written = "BAD", text[match.start() : place]
+        yield Token(kind, written, Span(match.start(), place), touching)
+        touching = kind != "NEWLINE"
+
+
+def _without_idle_braces(tokens: Iterator[Token], text: str) -> list[Token]:
+    """`{\\bf x}` is the word `x`, unless the braces hold a script or a command's argument."""
+    kept: list[Token] = []
+    owners: list[str] = []  # for each open brace, the kind of token whose argument it holds
+    after_numerator = False
+    for token in tokens:
+        owner = ""
+        if token.kind == "{":
+            last = kept[-1] if kept else token
+            command = last.text in BUILT_IN_NAMES - {"pi"} and text[last.span.start] == "\\"
+            needed = after_numerator or command or last.kind in ("^", "_", "FRAC")
+            owners.append(last.kind if needed else "")
+        elif token.kind == "}" and owners:
+            owner = owners.pop()
+            if not owner and [each.kind for each in kept[-2:]] == ["{", "WORD"]:
+                word, brace = kept.pop(), kept.pop()
+                start = brace.span.start
+                if command_before := _FONT.search(text, max(start - 16, 0), start):
+                    start = command_before.start()
+                token = replace(word, span=Span(start, token.span.stop), touching=brace.touching)
+        after_numerator = owner == "FRAC"
+        kept.append(token)
+    return kept
+
+
+_FONT = re.compile(r"\\(?:math|text|bold|operator|bm|mbox)[a-z]*\Z")
