@@ -1,0 +1,143 @@
+"""What `run` and `fit` share: options that pick columns and rows, and the records they give."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import click
+import numpy as np
+
+from nsmgen.data import Table, read_table
+from nsmgen.data.table import Column
+from nsmgen.errors import UserError
+from nsmgen.training.face import Module, element_names, width
+from nsmgen.training.options import check_choice
+from nsmgen.training.records import Record, as_record
+
+Choices = dict[str, list[str]]
+
+
+def _choices(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> Choices:
+    choices: Choices = {}
+    for each in given:
+        name, _, columns = map(str.strip, each.partition("="))
+        if not (name and columns):
+            raise click.BadParameter(f"{each!r} is not of the form SIGNAL=COLUMNS")
+        choices.setdefault(name, []).append(columns)
+    return choices
+
+
+def _rows(_context: click.Context, _option: click.Parameter, given: str) -> slice:
+    try:
+        parts = [int(part) if part.strip() else None for part in given.split(":")]
+    except ValueError:
+        parts = []
+    if len(parts) not in (2, 3) or parts[2:] == [0]:
+        raise click.BadParameter(f"{given!r} is not a slice such as 100:500, :400 or -200:")
+    return slice(*parts)
+
+
+columns_option = click.option(
+    "-c",
+    "--column",
+    "choices",
+    metavar="SIGNAL=COLUMNS",
+    multiple=True,
+    callback=_choices,
+    help="A signal's columns, by name or by number from 1: u=uEst, u=a,b or u=1. Repeatable.",
+)
+rows_option = click.option(
+    "--rows", metavar="A:B", default=":", callback=_rows, help="A Python slice of the data rows."
+)
+plot_option = click.option(
+    "--plot",
+    "picture",
+    metavar="FILE",
+    help="Draw the outputs, the residuals and their autocorrelation (.png, .svg or .pdf).",
+)
+
+
+def read_records(
+    module: Module, path: str, choices: Choices, rows: slice, *, needs_outputs: bool
+) -> list[Record]:
+    """One record, or as many as the times that a signal is given its columns."""
+    for name in choices:
+        check_choice("input or output", name, [*module.INPUTS, *module.OUTPUTS])
+    count = max(map(len, choices.values()), default=1)
+    if any(len(each) not in (1, count) for each in choices.values()):
+        raise UserError(f"give each signal its columns once, or {count} times for {count} records")
+    table = read_table(path)
+    return [
+        _record(
+            module,
+            table,
+            {name: each[k % len(each)] for name, each in choices.items()},
+            rows,
+            path if count == 1 else f"{path} (record {k})",
+            needs_outputs,
+        )
+        for k in range(count)
+    ]
+
+
+def _record(
+    module: Module,
+    table: Table,
+    chosen: dict[str, str],
+    rows: slice,
+    name: str,
+    needs_outputs: bool,
+) -> Record:
+    signals = {**module.INPUTS, **module.OUTPUTS}
+    found = {
+        signal: _columns(table, signal, module.SIGNALS[signal], chosen.get(signal))
+        for signal in signals
+    }
+    for signal, output in module.MEASURES.items():
+        found[output] = found[output] or found[signal]
+        found[signal] = found[signal] if signal in chosen else found[output]
+    for signal in signals:
+        is_optional = not needs_outputs and (signal in module.OUTPUTS or signal in module.MEASURES)
+        if not found[signal] and not is_optional and signal not in module.MEASURES:
+            raise UserError(
+                f"{table.file} has no column for {signal}{table.hint(signal)}. "
+                f"Choose with -c {signal}=NAME or -c {signal}=NUMBER"
+            )
+    lengths = {signal: column.length for signal, each in found.items() for column in each}
+    if len(set(lengths.values())) > 1:
+        listed = ", ".join(f"{signal} has {length}" for signal, length in lengths.items())
+        raise UserError(f"the signals in {table.file} differ in their numbers of rows: {listed}")
+    length = max(lengths.values(), default=table.columns[0].length)
+    if not (numbers := range(length)[rows]):
+        raise UserError(f"--rows picks none of the {length} rows of {table.file}")
+    u, y = (
+        np.full((len(numbers), width(each)), np.nan) for each in (module.INPUTS, module.OUTPUTS)
+    )
+    for signal, where in signals.items():
+        for k, column in enumerate(found[signal]):
+            (u if signal in module.INPUTS else y)[:, where.start + k] = column.read(rows)
+    return as_record(module, u, y, name, numbers, table.lines)
+
+
+def _columns(table: Table, signal: str, shape: tuple[int, ...], choice: str | None) -> list[Column]:
+    """A vector `u` is a matrix of that name, or the columns `u_1, u_2` or `u1, u2`."""
+    elements = element_names(signal, shape)
+    found = table.pick(choice) if choice else table.named(signal)
+    for names in (elements, [signal + name[len(signal) + 1 :] for name in elements]):
+        found = found or [column for name in names for column in table.named(name)]
+    if found and len(found) != len(elements):
+        raise UserError(
+            f"{signal} needs {len(elements)} column{'s' * (len(elements) != 1)}, and "
+            f"{choice or signal} in {table.file} gives {len(found)}; "
+            f"list them as in -c {signal}={','.join(map(str, range(1, min(len(elements), 3) + 1)))}"
+        )
+    return found
+
+
+def check_outputs(outputs: Iterable[str | None], sources: Sequence[str]) -> None:
+    """Refuses, before any work is done, a result that could not or must not be written."""
+    for output in filter(None, outputs):
+        if Path(output).is_dir():
+            raise UserError(f"{output} is a folder; give the name of a file")
+        for source in sources:
+            if Path(output).is_file() and Path(source).exists() and Path(output).samefile(source):
+                raise UserError(f"writing {output} would overwrite a file that this command reads")

@@ -1,0 +1,173 @@
+"""`nsmgen fit`: fit a spec or an earlier model to data files, and report on the result."""
+
+import re
+import sys
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from nsmgen.cli import datafiles
+from nsmgen.cli.options import (
+    Decorated,
+    assignments,
+    backend_option,
+    json_option,
+    print_json,
+    settings_option,
+)
+from nsmgen.errors import UserError
+from nsmgen.training.archive import is_saved_model
+from nsmgen.training.fitted import FittedModel, open_model
+from nsmgen.training.fitting import fit_records
+from nsmgen.training.options import CRITERIA, LOSSES, METHODS, MODES, Options
+from nsmgen.training.plot import picture_format, plot
+from nsmgen.training.records import Record
+from nsmgen.training.selection import MOST_ATTEMPTS
+from nsmgen.training.simulation import free_running
+
+INTERRUPTED = 130  # as shells expect, so that a script's loop ends too
+
+
+def _weights(context: click.Context, option: click.Parameter, given: Any) -> dict[str, float]:
+    pairs = assignments(context, option, given)
+    try:
+        return {name: float(value) for name, value in pairs.items()}
+    except ValueError:
+        raise click.BadParameter("a weight is a number, as in y=0.01") from None
+
+
+def _tries(
+    context: click.Context, option: click.Parameter, given: Any
+) -> dict[str, tuple[str, ...]]:
+    def values(part: str) -> list[str]:
+        if not (ends := re.fullmatch(r"(-?\d+)\.\.(-?\d+)", part)):
+            return [part]
+        if not 0 <= int(ends[2]) - int(ends[1]) < MOST_ATTEMPTS:
+            raise click.BadParameter(
+                f"{part} must run upwards, over at most {MOST_ATTEMPTS} values"
+            )
+        return list(map(str, range(int(ends[1]), int(ends[2]) + 1)))
+
+    return {
+        name: tuple(dict.fromkeys(v for part in text.split(",") for v in values(part.strip())))
+        for name, text in assignments(context, option, given).items()
+    }
+
+
+def _names(_context: click.Context, _option: click.Parameter, given: Any) -> tuple[str, ...]:
+    return tuple(name.strip() for each in given for name in each.split(","))
+
+
+def _number(flag: str, kind: type, metavar: str, text: str) -> Callable[[Decorated], Decorated]:
+    default = getattr(Options, flag.lstrip("-").replace("-", "_"))
+    return click.option(
+        flag, type=kind, metavar=metavar, default=default, show_default=bool(default), help=text
+    )
+
+
+@click.command()
+@click.argument("source", metavar="SPEC_OR_MODEL")
+@click.argument("data", nargs=-1, required=True)
+@click.option("-o", "--output", metavar="MODEL.npz", help="Save the fitted model here.")
+@datafiles.columns_option
+@datafiles.rows_option
+@datafiles.plot_option
+@click.option(
+    "--method", type=click.Choice(METHODS), help="[default: lm; bfgs above 2000 unknowns]"
+)
+@click.option(
+    "--mode",
+    type=click.Choice(MODES),
+    default=Options.mode,
+    help="Run free (the default), restart from the measurements, or be fed them at every step.",
+)
+@_number("--horizon", int, "N", "Steps between restarts in the semi-directed mode.")
+@click.option("--loss", type=click.Choice(LOSSES), default=Options.loss, show_default=True)
+@click.option(
+    "--weight", metavar="OUTPUT=X", multiple=True, callback=_weights, help="An output's share."
+)
+@click.option("--estimate-state", is_flag=True, help="Also fit each record's initial state.")
+@click.option("--scale", is_flag=True, help="Standardise inputs and outputs, for black boxes.")
+@click.option("--fix", metavar="NAME", multiple=True, callback=_names, help="Hold a parameter.")
+@_number("--decay", float, "X", "Weight decay, on the parameters with no written start.")
+@_number("--validate", float, "FRACTION", "Hold this much of the data out, and stop on it.")
+@_number("--starts", int, "N", "Fit from N starts, and keep the best.")
+@_number("--seed", int, "N", "Seeds the starts, and all else that is random.")
+@click.option(
+    "--try",
+    "tries",
+    metavar="NAME=VALUES",
+    multiple=True,
+    callback=_tries,
+    help="Fit with each setting and rank them: n_X=2..4 or g=tanh,relu. Repeatable.",
+)
+@click.option(
+    "--criterion", type=click.Choice(CRITERIA), help="[default: validation if any, else bic]"
+)
+@_number("--jobs", int, "N", "Run starts and tried settings on N cores.")
+@click.option("--scheduler", metavar="ADDRESS", help="Run them on a Dask cluster.")
+@_number("--iterations", int, "N", "The most iterations, or passes over the data.")
+@_number("--tolerance", float, "X", "Stop when steps lower the cost by less than this share.")
+@_number("--learning-rate", float, "X", "For adam (0.01) and rtrl (0.02).")
+@_number("--batch-size", int, "N", "Records in one of adam's mini-batches.")
+@_number("--truncate", int, "N", "Steps that adam back-propagates through.")
+@_number("--forgetting", float, "X", "For ekf and rtrl: how much of the past each step keeps.")
+@settings_option
+@backend_option("auto")
+@json_option
+def command(
+    source: str,
+    data: tuple[str, ...],
+    output: str | None,
+    choices: datafiles.Choices,
+    rows: slice,
+    picture: str | None,
+    settings: dict[str, str],
+    backend: str,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Fit a spec's parameters to data files, or go on from a fitted model.
+
+    Each file is one record. Ctrl-C keeps the best model so far.
+    """
+    try:
+        options = Options(**given, progress=sys.stderr.isatty())
+    except UserError as error:
+        raise click.UsageError(str(error)) from None
+    datafiles.check_outputs([output, picture], data if is_saved_model(source) else [source, *data])
+    if picture:
+        picture_format(picture)
+    first, is_fitted = open_model(source, settings, backend, options.seed)
+    records = [
+        record
+        for path in data
+        for record in datafiles.read_records(first.module, path, choices, rows, needs_outputs=True)
+    ]
+    model = fit_records(first, records, first.params if is_fitted else {}, options)
+    assert model.report is not None
+    try:
+        if output:
+            model.save(output)
+    finally:  # even if the file cannot be written, the result is not lost
+        if as_json:
+            print_json(asdict(model.report))
+        else:
+            click.echo(model.report)
+    if model.report.stopped == "interrupted":
+        sys.exit(INTERRUPTED)
+    if picture:
+        _plot(picture, model, records, data[0] if len(data) == 1 else f"{len(data)} files")
+
+
+def _plot(picture: str, model: FittedModel, records: list[Record], data: str) -> None:
+    """The free run, whatever the mode: it is the harder test of a model."""
+    assert model.report is not None
+    states = model.report.initial_states
+    simulated = [
+        model.run(free_running(model.module, record).u, states and states[k])[0]
+        for k, record in enumerate(records)
+    ]
+    plot(picture, f"{model.module.NAME} fitted to {data}", model.report.outputs, records, simulated)

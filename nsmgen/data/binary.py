@@ -1,0 +1,92 @@
+"""MATLAB, NumPy and Excel files: the bytes of a file come in, and a table goes out."""
+
+import io
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from nsmgen.data.cells import SAMPLE_ROWS, Row, is_number, tabulate
+from nsmgen.data.table import Column, Floats, Table
+from nsmgen.errors import UserError
+
+
+def read_matlab(content: bytes, file: str) -> Table:
+    from scipy.io import loadmat
+
+    if content.startswith(b"MATLAB 7.3"):
+        raise UserError(f"{file} is in MATLAB's 7.3 format; save it again with the option -v7")
+    with _refusing(file, "MATLAB file"):
+        variables = loadmat(io.BytesIO(content), simplify_cells=True)
+    return _of_arrays(file, variables)
+
+
+def read_numpy(content: bytes, file: str) -> Table:
+    with _refusing(file, "NumPy file of numbers"):
+        loaded = np.load(io.BytesIO(content), allow_pickle=False)
+        variables = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+    return _of_arrays(file, variables)
+
+
+def read_workbook(content: bytes, file: str) -> Table:
+    """The first sheet that has numbers in it."""
+    from openpyxl import load_workbook
+
+    sheets: dict[str, list[Row]] = {}
+    with _refusing(file, "Excel workbook"), warnings.catch_warnings(action="ignore"):
+        for sheet in load_workbook(io.BytesIO(content), read_only=True, data_only=True).worksheets:
+            sheet.reset_dimensions()  # some writers record a wrong size
+            values = sheet.iter_rows(values_only=True)
+            rows: list[Row] = [["" if v is None else str(v) for v in row] for row in values]
+            if any(is_number(cell) for row in rows[:SAMPLE_ROWS] for cell in row):
+                sheets[sheet.title] = rows
+    if not sheets:
+        raise UserError(f"{file} has no sheet with numbers in it")
+    title, rows = next(iter(sheets.items()))
+    if len(sheets) > 1:
+        warnings.warn(f"{file} has several sheets; {title!r} is the one read", stacklevel=1)
+    return tabulate(file, rows, list(range(1, len(rows) + 1)), None)
+
+
+@contextmanager
+def _refusing(file: str, kind: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # each library has many kinds, and all mean the same to the user
+        raise UserError(f"{file} cannot be read as a {kind}: {error}") from None
+
+
+def _of_arrays(file: str, variables: Mapping[str, Any]) -> Table:
+    """Time runs along an array's longer axis."""
+    columns = []
+    for name, array in _leaves(variables):
+        matrix = array.reshape(len(array), -1)
+        matrix = matrix.T if matrix.shape[1] > len(matrix) else matrix
+        for values in matrix.T:
+            read = partial(_real, values, f"{name} in {file}")
+            columns.append(Column((name,) if name else (), len(values), read, is_of_matrix=True))
+    if not columns:
+        raise UserError(f"{file} has no vector or matrix of numbers")
+    return Table(file, columns)
+
+
+def _leaves(variables: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Numeric vectors and matrices. A structure's fields are called `data.u`."""
+    for name, value in variables.items():
+        if isinstance(value, np.ndarray) and value.dtype.names:
+            value = {field: value[field] for field in value.dtype.names}
+        if isinstance(value, Mapping):
+            yield from _leaves(value, f"{prefix}{name}." if name else prefix)
+        elif isinstance(value, np.ndarray) and not name.startswith("__"):
+            array = value.squeeze()
+            if array.dtype.kind in "biufc" and array.ndim in (1, 2) and array.size:
+                yield prefix + name, array
+
+
+def _real(values: Any, name: str, rows: slice) -> Floats:
+    if np.iscomplexobj(values):
+        raise UserError(f"{name} is complex, and signals are real")
+    return np.asarray(values[rows], float)

@@ -1,0 +1,129 @@
+"""`fit`: a module and measured records come in, and a fitted model with its report goes out."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from nsmgen.errors import UserError
+from nsmgen.training.attempt import Task
+from nsmgen.training.face import Params
+from nsmgen.training.fitted import FittedModel, open_model, with_start
+from nsmgen.training.losses import Loss
+from nsmgen.training.options import FitWarning, Options, as_names, check_choice
+from nsmgen.training.records import Record, as_records, constant_columns, hold_out
+from nsmgen.training.review import review
+from nsmgen.training.scaling import Scaling
+from nsmgen.training.selection import one_thread, rank, search
+
+
+def fit(
+    model: Any,
+    u: Any,
+    y: Any,
+    *,
+    start: Mapping[str, Any] | FittedModel | None = None,
+    method: str | None = None,
+    mode: str = "undirected",
+    horizon: int | None = None,
+    loss: str = "squared",
+    weight: Mapping[str, float] | None = None,
+    estimate_state: bool = False,
+    scale: bool = False,
+    fix: str | Iterable[str] = (),
+    decay: float = 0,
+    validate: float | None = None,
+    starts: int = 1,
+    seed: int = 0,
+    try_: Mapping[str, Iterable[object]] | None = None,
+    criterion: str | None = None,
+    jobs: int = 1,
+    scheduler: str | None = None,
+    iterations: int | None = None,
+    tolerance: float = Options.tolerance,
+    learning_rate: float | None = None,
+    batch_size: int = Options.batch_size,
+    truncate: int = Options.truncate,
+    forgetting: float = 1,
+    settings: Mapping[str, object] | None = None,
+    backend: str = "auto",
+    progress: bool | None = None,
+) -> FittedModel:
+    """Fits a module, a spec or an earlier fitted model to measured inputs `u` and outputs `y`.
+
+    They are one record, (T, n_u) and (T, n_y), or lists of records. A NaN in `y` is not scored.
+    `start` has values for some parameters, or is a fitted model. The other keywords are the
+    options of `nsmgen fit`; `try_` is `--try`. Ctrl-C returns the best model so far.
+    """
+    options = Options(
+        method=method,
+        mode=mode,
+        horizon=horizon,
+        loss=loss,
+        weight=dict(weight or {}),
+        estimate_state=estimate_state,
+        scale=scale,
+        fix=as_names(fix),
+        decay=decay,
+        validate=validate or 0,
+        starts=starts,
+        seed=seed,
+        tries={k: (v,) if isinstance(v, str) else tuple(v) for k, v in (try_ or {}).items()},
+        criterion=criterion,
+        jobs=jobs,
+        scheduler=scheduler,
+        iterations=iterations,
+        tolerance=tolerance,
+        learning_rate=learning_rate,
+        batch_size=batch_size,
+        truncate=truncate,
+        forgetting=forgetting,
+        progress=sys.stderr.isatty() if progress is None else progress,
+    )
+    first, is_fitted = open_model(model, settings, backend, seed)
+    if isinstance(start, FittedModel):
+        first, start = replace(first, scaling=start.scaling, report=start.report), start.params
+    first = with_start(first, start or {})
+    given = {
+        name: each for name, each in first.params.items() if is_fitted or name in (start or {})
+    }
+    return fit_records(first, as_records(first.module, u, y), given, options)
+
+
+def fit_records(
+    first: FittedModel, records: list[Record], given: Params, options: Options
+) -> FittedModel:
+    """`given` has the parameters of `first` that are to replace the spec's starts."""
+    module, scaling = first.module, first.scaling
+    options = replace(options, weight=options.weight or first.weight)
+    for name in options.fix:
+        check_choice("parameter", name, module.PARAMS)
+    Loss.of(module, options.loss, options.weight)  # refuses a bad weight before any work is done
+    for record in records:
+        if not len(record):
+            raise UserError(f"{record.name or 'the record'} has no rows")
+    if options.scale and not scaling:
+        if first.report:
+            raise UserError("this model was fitted without scaling, so it cannot go on with it")
+        scaling = Scaling.of(module, records, outputs=options.loss == "squared")
+    notes = constant_columns(module, records)
+    for note in notes:
+        warnings.warn(note, FitWarning, stacklevel=3)
+    training = list(map(scaling.standardise, records)) if scaling else records
+    validation: list[Record] = []
+    if options.validate:
+        whole = not options.estimate_state
+        training, validation = hold_out(training, options.validate, options.seed, whole=whole)
+    task = Task(training, validation, given, options)
+    candidates, was_interrupted = search(module, task)
+    ranked = rank(candidates, options)
+    attempt = ranked[0].attempt(module, task)
+    with one_thread(len(attempt.unknowns) < 300):
+        report = review(attempt, ranked, candidates, scaling, was_interrupted, notes)
+    assert ranked[0].result is not None
+    params = attempt.unknowns.params(ranked[0].result.theta)
+    params = {name: value.copy() for name, value in params.items()}
+    return FittedModel(attempt.mode.own, params, scaling, report, options.weight)
