@@ -46,6 +46,7 @@ def derive(model: Model, headings: tuple[str, ...]) -> Machine:
         step=Programs(step, adjoint(step), tangent(step)),
         pasts=tuple(pasts.values()),
         start=Programs(start, adjoint(start, overwritten=set(pasts.values())), tangent(start)),
+        flag=next((arrays[s.name] for s in model.signals if s.role == "started"), None),
         headings=headings,
     )
 

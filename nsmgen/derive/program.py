@@ -157,6 +157,7 @@ class Machine:
     step: Programs
     pasts: tuple[Array, ...]
     start: Programs
+    flag: Array | None  # the stored signal that marks the start of a linear hold
     headings: tuple[str, ...]  # the text of each equation, for comments
 
 

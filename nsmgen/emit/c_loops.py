@@ -86,6 +86,8 @@ class LoopPrinter:
             lines = _braced(self._for(over), lines)
         if tiles:
             lines = _braced("", [*map(self._tiling, tiles), *lines])
+        elif len(lines) > 1 and not item.ranges:
+            lines = _braced("", lines)
         if self._role == "row":
             return _braced(f"if (grad->{self._names.array(array)})", lines)
         if array.derivative == "adjoint" and self._is_input(array):

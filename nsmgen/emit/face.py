@@ -55,7 +55,7 @@ def render_module(template: str, model: Model, machine: Machine, dtype: str, **m
             outputs=side_by_side((name, each.array) for name, each in machine.outputs.items()),
             signals={name: each.array.shape for name, each in machine.traced.items()},
             measures={s.name: s.measures for s in model.signals if s.measures},
-            state_entries=list(_state_entries(model, machine)),
+            state_entries=list(_state_entries(machine)),
             pasts={past.name: past.shape for past in pasts},
             start=start_bodies,
             start_reads=[a.name for a in arrays_read(start.forward) if a.kind == "parameter"],
@@ -71,14 +71,14 @@ def side_by_side(arrays: Iterable[tuple[str, Array]]) -> dict[str, slice]:
     return places
 
 
-def _state_entries(model: Model, machine: Machine) -> Iterator[str]:
+def _state_entries(machine: Machine) -> Iterator[str]:
     offset = 0
     for array in machine.stored:
-        signal, size = model.signal[array.name], array.size
-        newest = int(not signal.ahead)
+        size, observed = array.size, machine.traced.get(array.name)
+        newest = 1 - (observed.delay.offset if observed else 0)
         for delay in range(newest, newest + min(array.depth, 8)):
             key = f"{array.name}[t-{delay}]" if delay else f"{array.name}[t]"
-            key = "(started)" if signal.role == "started" else key
+            key = "(started)" if array == machine.flag else key
             place = offset + (delay - newest) * size
             yield f'"{key}": slice({place}, {place + size})'
         if array.depth > 8:
