@@ -75,6 +75,7 @@ class Layer(torch.nn.Module):
             raise ValueError("a module has its settings already; give them to nsmgen.load")
         self._spec = _Spec(spec.NAME, spec.SOURCE, tuple(spec.SETTINGS.items()))
         self._bounds: dict[str, tuple[float, float]] = dict(spec.BOUNDS)
+        self._starts = dict(spec.STARTS)  # in a module built from a fitted model, its values
         self._attributes: dict[str, str] = {}
         self.batch_first, self.backend = batch_first, backend
         self.input_size, self.output_size, self.state_size = (
@@ -99,9 +100,9 @@ class Layer(torch.nn.Module):
     def reset_parameters(self) -> None:
         """Written starts, and random values for the rest, which follow `torch.manual_seed`."""
         seed = int(torch.randint(2**31, (), device="cpu"))
-        starts = _generated(self._spec, "numpy", "float64").init_params(seed)
+        starts = _generated(self._spec, "numpy", "float64").init_params(seed) | self._starts
         for name, parameter in self.params.items():
-            parameter.copy_(_to_tensor(starts[name]))
+            parameter.copy_(_to_tensor(np.array(starts[name], np.float64)))
 
     @torch.no_grad()
     def clamp_parameters(self) -> None:
@@ -216,11 +217,10 @@ def _on_device(device: torch.device) -> Iterator[Callable[[Tensor], Any]]:
         return
     import cupy
 
-    stream = torch.cuda.current_stream(device).cuda_stream
     with (
         torch.cuda.device(device),
         cupy.cuda.Device(device.index),
-        cupy.cuda.ExternalStream(stream, device.index),
+        cupy.cuda.Stream.from_external(torch.cuda.current_stream(device)),
     ):
         yield lambda tensor: cupy.from_dlpack(tensor.detach())
 

@@ -128,6 +128,9 @@ def _layout(
             yield f"{vector}[{'..'.join(places)}] is {' to '.join(names)}"
 
 
+_wrap = partial(textwrap.wrap, width=88, break_long_words=False, break_on_hyphens=False)
+
+
 def _extents(array: Array) -> tuple[int, ...]:
     return (array.depth + 1, *array.shape) if array.depth else array.shape
 
@@ -160,7 +163,7 @@ class Printer:
         elif len(lines := ", ".join(parts)) <= 80:
             return f"{{{lines}}}"
         else:
-            lines = textwrap.fill(lines, 88, break_on_hyphens=False)
+            lines = "\n".join(_wrap(lines))
         return "{\n" + textwrap.indent(lines, "    ") + "\n}"
 
     def program(self, block: Block) -> str:
@@ -196,15 +199,19 @@ class Printer:
             return self._loops([item.over], body, item.backwards)
         target, bodies = self._element(item.target), [term.body for term in item.terms]
         if item.mode == "max":
-            update = f"{target} = {self._scalar(call('max', item.target, *bodies))};"
-            lines = [f"{target} = -NSM_INF;", *self._loops(item.terms[0].ranges, [update])]
+            update = self._assign(target, "=", call("max", item.target, *bodies))
+            lines = [f"{target} = -NSM_INF;", *self._loops(item.terms[0].ranges, update)]
         elif any(term.ranges for term in item.terms):
             lines = [f"{target} = 0;"] if item.mode == "=" else []
             for term in item.terms:
-                lines += self._loops(term.ranges, [f"{target} += {self._scalar(term.body)};"])
+                lines += self._loops(term.ranges, self._assign(target, "+=", term.body))
         else:
-            lines = [f"{target} {item.mode} {self._scalar(reduce(partial(call, '+'), bodies))};"]
+            lines = self._assign(target, item.mode, reduce(partial(call, "+"), bodies))
         return self._loops(item.ranges, lines)
+
+    def _assign(self, target: str, operator: str, value: Scalar) -> list[str]:
+        line = f"{target} {operator} {self._scalar(value)};"
+        return _wrap(line, subsequent_indent="    ")
 
     def _loops(self, ranges: Sequence[Range], body: list[str], down: bool = False) -> list[str]:
         for over in reversed(ranges):

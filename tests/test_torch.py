@@ -1,0 +1,286 @@
+import copy
+import io
+import pickle
+import subprocess
+import sys
+import weakref
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import nsmgen
+
+torch = pytest.importorskip("torch", reason="the extra `torch` is not installed")
+Layer = nsmgen.torch.Layer
+
+LSTM = Path(__file__).parent / "cases" / "lstm.nsm"  # 2 inputs and 3 units
+LEARNED_START = """
+param  x0 = 0.3, a = 0.5 in [0, 1]
+input  u[2]
+state  x
+output y
+init   x = x0
+x = a x[t-1] + tanh(W^{xu} u)
+y = x^2
+"""
+
+
+def from_text(text, **options):
+    return Layer(nsmgen.loads(text, backend="numpy"), batch_first=True, **options)
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def layer():
+    return Layer(LSTM, batch_first=True)
+
+
+@pytest.fixture
+def u():
+    return torch.randn(4, 5, 2)
+
+
+def gradients(model, u):
+    y, state = model(u)
+    return torch.autograd.grad(y.square().sum() + state.sum(), list(model.parameters()))
+
+
+@pytest.mark.parametrize("batch_first", [True, False])
+def test_an_lstm_equals_torchs_own_on_ragged_sequences(batch_first, backend):
+    ours = Layer(LSTM, batch_first=batch_first, backend=backend)
+    theirs = torch.nn.LSTM(2, 3, batch_first=batch_first)
+    weights = {
+        f"{name}_l0": torch.cat([ours.params[f"W_{gate}{source}"] for gate in "ifco"])
+        for name, source in [("weight_ih", "u"), ("weight_hh", "h"), ("bias_ih", "")]
+    } | {"bias_hh_l0": torch.zeros(12)}
+    u = torch.randn((4, 5, 2) if batch_first else (5, 4, 2), requires_grad=True)
+    state, lengths = torch.randn(4, 6, requires_grad=True), torch.tensor([5, 2, 4, 1])
+
+    rnn = torch.nn.utils.rnn
+    packed = rnn.pack_padded_sequence(u, lengths, batch_first, enforce_sorted=False)
+    start = state[None, :, 3:], state[None, :, :3]
+    out, (h, c) = torch.func.functional_call(theirs, weights, (packed, start))
+    want = rnn.pad_packed_sequence(out, batch_first)[0], torch.cat([c[0], h[0]], dim=1)
+    got = ours(u, state, lengths)
+    torch.testing.assert_close(got, want)
+    seeds, leaves = [torch.randn_like(each) for each in want], [u, state, *ours.parameters()]
+    torch.testing.assert_close(
+        torch.autograd.grad(got, leaves, seeds), torch.autograd.grad(want, leaves, seeds)
+    )
+
+
+@pytest.mark.parametrize("state_shape", [None, (1,), (2, 1)])
+@pytest.mark.parametrize("lengths", [None, [3, 0]])
+def test_gradcheck(state_shape, lengths, backend):
+    layer = from_text(LEARNED_START, backend=backend).double()
+    u = torch.randn(2, 3, 2, dtype=torch.float64, requires_grad=True)
+    state = state_shape and torch.randn(state_shape, dtype=torch.float64, requires_grad=True)
+
+    def call(u, state, *values):
+        params = dict(zip(layer.params, values, strict=True))
+        return torch.func.functional_call(layer, params, (u, state, lengths))
+
+    assert torch.autograd.gradcheck(call, (u, state, *layer.parameters()))
+
+
+def test_gradients_flow_through_a_carried_state(layer, u):
+    def in_two_parts(u):
+        early, state = layer(u[:, :2])
+        late, state = layer(u[:, 2:], state)
+        return torch.cat([early, late], dim=1), state
+
+    in_two_parts.parameters = layer.parameters
+    torch.testing.assert_close(gradients(in_two_parts, u), gradients(layer, u))
+
+
+def test_one_sequence_has_no_batch_axis(u):
+    layer = Layer(LSTM, batch_first=False)
+    y, state = layer(u)
+    torch.testing.assert_close(layer(u[:, 1]), (y[:, 1], state[1]))
+    assert (layer.input_size, layer.output_size, layer.state_size) == (2, 3, 6)
+
+
+def test_it_follows_double_and_to(layer, u):
+    module = nsmgen.load(LSTM, backend="numpy")
+    want = module.run({k: v.detach().numpy() for k, v in layer.params.items()}, u.numpy())[0]
+    torch.testing.assert_close(
+        layer.double()(u.double())[0], torch.tensor(want), rtol=0, atol=1e-13
+    )
+    torch.testing.assert_close(layer.to(torch.float32)(u)[0], torch.tensor(want).float())
+
+
+def test_copies_compute_the_same_and_share_nothing(layer, u):
+    loaded, saved = Layer(LSTM, batch_first=True), io.BytesIO()
+    assert not torch.equal(loaded.W_ih, layer.W_ih)
+    torch.save(layer.state_dict(), saved)
+    loaded.load_state_dict(torch.load(io.BytesIO(saved.getvalue())))
+    copies, want = [loaded, copy.deepcopy(layer), pickle.loads(pickle.dumps(layer))], layer(u)
+    torch.nn.init.zeros_(layer.W_ih)
+    for each in copies:
+        torch.testing.assert_close(each(u), want, rtol=0, atol=0)
+
+
+def test_a_pickled_layer_works_in_another_process_without_its_spec(tmp_path):
+    spec = tmp_path / "lag.nsm"
+    spec.write_text("const a = 0.5\nparam b = 2\ninput u\noutput y\ny = a y[t-1] + b u")
+    saved = pickle.dumps(Layer(spec, batch_first=True, settings={"a": 0.25}, backend="numpy"))
+    spec.unlink()
+    script = "import pickle, sys, torch; layer = pickle.load(sys.stdin.buffer)\n"
+    script += "print(layer(torch.ones(2, 1))[0].tolist())"
+    assert (
+        subprocess.check_output([sys.executable, "-c", script], input=saved) == b"[[2.0], [2.5]]\n"
+    )
+
+
+def test_starts_follow_the_spec_and_torchs_seed():
+    first = from_text(LEARNED_START, dtype=torch.float64)
+    torch.manual_seed(0)
+    second = from_text(LEARNED_START, dtype=torch.float64)
+    assert torch.equal(first.W_xu, second.W_xu)
+    assert (first.x0.item(), first.a.item()) == (0.3, 0.5)
+
+
+def test_a_module_built_from_a_fitted_model_starts_at_its_values():
+    u = np.random.default_rng(0).normal(50, 10, (30, 1))
+    module = nsmgen.loads("param a = 1, b\ninput u\noutput y\ny = a u + b", backend="numpy")
+    for scale in (False, True):
+        fitted = nsmgen.fit(module, u, 3 * u + 7, scale=scale)
+        built = nsmgen.api.load_from_model(fitted.to_model(), "numpy")
+        layer = Layer(built, batch_first=True, backend="numpy", dtype=torch.float64)
+        torch.testing.assert_close(layer(torch.tensor(u))[0], torch.tensor(3 * u + 7))
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_no_grad(layer, u, mode):
+    want = layer(u)
+    with mode():
+        got = layer(u)
+    assert not got[0].requires_grad
+    torch.testing.assert_close(got, want)
+
+
+def test_an_optimiser_recovers_a_filter_within_its_bounds():
+    layer = from_text("param a = 0 in [0, 0.9], b = 1\ninput u\noutput y\ny = a y[t-1] + b u")
+    impulse = torch.eye(20, 1)
+    optimiser = torch.optim.Adam(layer.parameters(), lr=0.03)
+    for pole, found in [(0.7, 0.7), (0.99, 0.9)]:
+        for _ in range(200):
+            optimiser.zero_grad()
+            (layer(impulse)[0][:, 0] - 2 * pole ** torch.arange(20)).square().mean().backward()
+            optimiser.step()
+            layer.clamp_parameters()
+        assert layer.a.item() == pytest.approx(found, abs=1e-3)
+
+
+class Network(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.before, self.after = torch.nn.Linear(2, 2), torch.nn.Linear(3, 1)
+        self.cell = Layer(LSTM, batch_first=False)
+
+    def forward(self, u):
+        y, state = self.cell(self.before(u))
+        return self.after(y.relu()), state
+
+
+def test_inside_a_compiled_model(u):
+    graphs, model = [], Network()
+
+    def recording(graph, inputs):
+        graphs.append(graph)
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+    compiled = torch.compile(model, backend=recording)
+    torch.testing.assert_close(gradients(compiled, u), gradients(model, u))
+    assert len(graphs) == 2  # before the layer and after it
+    whole_step = torch.compile(gradients, backend="aot_eager")
+    torch.testing.assert_close(whole_step(model, u), gradients(model, u))
+
+
+def test_under_autocast_the_layer_keeps_its_own_dtype(u):
+    model = Network()
+    with torch.autocast("cpu"):
+        state = model(u)[1]
+    torch.testing.assert_close(state, model(u)[1], rtol=0, atol=0.02)
+
+
+def test_a_second_derivative_is_refused(layer, u):
+    with pytest.raises(RuntimeError, match="first derivatives only"):
+        torch.autograd.grad(layer(u)[0].sum(), layer.W_ih, create_graph=True)
+
+
+def test_outputs_may_be_changed_in_place(layer, u):
+    want = torch.autograd.grad(layer(u)[0].relu().sum(), layer.W_ih)
+    torch.testing.assert_close(torch.autograd.grad(layer(u)[0].relu_().sum(), layer.W_ih), want)
+
+
+def test_backward_frees_the_tape_and_a_retained_graph_still_works(layer, u):
+    y = layer(u)[0]
+    tape = weakref.ref(y.grad_fn.pullback)
+    first = torch.autograd.grad(y.sum(), layer.W_ih, retain_graph=True)
+    assert tape() is None
+    torch.testing.assert_close(torch.autograd.grad(y.sum(), layer.W_ih), first)
+
+
+def test_tensors_reach_the_module_and_come_back_without_a_copy(layer, u, monkeypatch):
+    module, seen = nsmgen.torch._generated(layer._spec, "auto", "float32"), {}
+
+    def watched(params, u, *rest, vjp=module.vjp, **options):
+        results = vjp(params, u, *rest, **options)
+        seen.update(params, u=u, y=results[0])
+        return results
+
+    monkeypatch.setattr(module, "vjp", watched)
+    for name, tensor in {"y": layer(u)[0], "u": u, **layer.params}.items():
+        assert np.shares_memory(seen[name], tensor.detach().numpy())
+
+
+def test_names_that_a_module_has_already():
+    names = ["training", "type", "type_", "forward", "params", "backend", "batch_first"]
+    starts = ", ".join(f"{name} = {2**place}" for place, name in enumerate(names))
+    layer = from_text(f"param {starts}\ninput u\noutput y\ny = u ({' + '.join(names)})").eval()
+    assert layer(torch.ones(1, 1))[0].item() == 127
+    assert [layer.params[name].item() for name in names] == [1, 2, 4, 8, 16, 32, 64]
+    assert (layer.training_.item(), layer.type_.item(), layer.type__.item()) == (1, 4, 2)
+    assert (layer.training, layer.batch_first) == (False, True)
+
+
+def test_a_spec_with_no_parameters_and_no_state_takes_the_dtype_of_its_input():
+    u = torch.ones(2, 3, 1, dtype=torch.float64, requires_grad=True)
+    y, state = from_text("input u\noutput y\ny = 3 u")(u)
+    y.sum().backward()
+    assert (y.dtype, state.shape, u.grad.unique().item()) == (torch.float64, (2, 0), 3)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda layer, u: Layer(LSTM), "batch_first"),
+        (lambda layer, u: Layer(LSTM, batch_first=True, backend="cupy"), "for CPU tensors"),
+        (lambda layer, u: from_text(LEARNED_START, settings={"a": 1}), "settings already"),
+        (lambda layer, u: layer(u[..., :1]), r"\(4, 5, 1\), not \(batch, T, 2\)"),
+        (lambda layer, u: layer(u.double()), "u is torch.float64 on cpu, but the layer is"),
+        (lambda layer, u: layer.half()(u.half()), "float32 or float64"),
+        (lambda layer, u: layer(u.numpy()), "u must be a tensor"),
+        (lambda layer, u: layer(u, (u, u)), "state must be one tensor"),
+        (lambda layer, u: layer(u, torch.zeros(3, 6)), r"state has shape \(3, 6\)"),
+        (lambda layer, u: layer(u, lengths=[1, 2, 3, 6]), "lengths"),
+    ],
+)
+def test_a_wrong_call_names_its_cause(layer, u, call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        call(layer, u)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+def test_cuda_agrees_with_the_cpu_on_a_stream_of_its_own(layer, u):
+    pytest.importorskip("cupy")
+    want = gradients(layer, u)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        got = [each.cpu() for each in gradients(layer.cuda(), u.cuda())]
+    torch.testing.assert_close(got, want, rtol=1e-4, atol=1e-4)
