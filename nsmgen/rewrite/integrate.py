@@ -1,6 +1,7 @@
 """A Model with differential equations in, a Model with difference equations only out.
 
-Each stage of a Runge-Kutta method is a renamed copy of the signals that move during a step.
+Each stage of a Runge-Kutta method is a renamed copy of the signals that move during a step. The
+checker has already refused a slope that needs the result of its own step.
 """
 
 from __future__ import annotations
@@ -8,10 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from graphlib import CycleError, TopologicalSorter
 from itertools import count
 
-from nsmgen.errors import Mistake, Span, SpecError
 from nsmgen.model import (
     Add,
     Call,
@@ -28,7 +27,7 @@ from nsmgen.model import (
     Sum,
     map_children,
 )
-from nsmgen.timing import same_step_reads, signal_reads
+from nsmgen.timing import signal_reads, stored_depths
 from nsmgen.whole import ONE, Range, extremes
 
 
@@ -119,32 +118,22 @@ class _Integrator:
             signals = [replace(s, ahead=False) if s.name in start else s for s in signals]
             self.signals.append(Signal(flag, (), "started"))
             self.equations.append(Equation(flag, (), (), Number(1.0)))
-        result = replace(
+        return replace(
             model,
             signals=(*signals, *self.signals),
             equations=(*(e for e in model.equations if not e.differential), *self.equations),
             inits=tuple(self.inits) if self.linear else model.inits,
             integration=None,
         )
-        self.refuse_cycles(result)
-        return result
 
     def starting_value(self, name: str) -> Read:
         """Where a step starts. Under a linear hold that is the previous sample, at first `x[0]`."""
         if not self.linear:
             return Read(name)
         model = self.model
-        has_past = False
-        for equation in model.equations:
-            for read, newest, oldest in signal_reads(model, equation):
-                if read.name == name:
-                    has_past |= oldest > 1
-                    if newest == 0:
-                        message = f"with `hold linear`, {name}[t+1] needs an input yet to come"
-                        raise self.error(message, read.span, f"read {name}[t] a step later")
         inits = [init for init in model.inits if init.target == name]
         first = [init for init in inits if self.time_of(init) in (None, 0)]
-        if has_past and any(init.time is not None for init in inits):
+        if any(init.time is not None for init in inits) and stored_depths(model)[name] > 1:
             # x[0] and x[-1] differ, and both are read as the value one step back.
             self.inits += [init for init in inits if self.time_of(init) != 0]
             bodies = [_element(Read(name), part) for part in self.parts[name]]
@@ -227,9 +216,6 @@ class _Integrator:
             return _between(held, node, stage.fraction)
         sizes = self.model.size_values
         least, most = extremes(node.delay.substitute(sizes), (r.substitute(sizes) for r in ranges))
-        if least < 0 <= most + 1 and node.name in self.integrated:
-            message = f"a slope cannot depend on {node.name}[t+1], which the step has yet to find"
-            raise self.error(message, node.span, "write the step as equations for [t+1]")
         if node.name not in stage.values or not least <= 0 <= most:
             return held
         moving = replace(stage.values[node.name], subscripts=node.subscripts, span=node.span)
@@ -260,20 +246,6 @@ class _Integrator:
         name = next(name for name in names if name not in self.taken)
         self.taken.add(name)
         return name
-
-    def refuse_cycles(self, result: Model) -> None:
-        try:
-            TopologicalSorter(same_step_reads(result)).prepare()
-        except CycleError as cycle:
-            names = [name for name in cycle.args[1][1:] if name in self.model.signal]
-            name = next((x for x in names if x in self.integrated), self.integrated[0])
-            message = f"the step of {name} needs its own result, through {', '.join(names)}"
-            hint = "put a delay in this cycle" + ", or leave out `hold linear`" * self.linear
-            raise self.error(message, self.parts[name][0].span, hint) from None
-
-    def error(self, message: str, span: Span, hint: str) -> SpecError:
-        model = self.model
-        return SpecError([Mistake(message, span, hint)], model.source, f"{model.name}.nsm")
 
 
 def _reachable(starts: Iterable[str], edges: Mapping[str, set[str]]) -> set[str]:

@@ -5,6 +5,7 @@ The slopes are those that the generated code uses.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain, count
@@ -72,6 +73,33 @@ def total(terms: Iterable[Expression]) -> Expression:
     return Add(kept) if len(kept) > 1 else kept[0] if kept else NOTHING
 
 
+def collected(node: Expression) -> Expression:
+    """Terms that end in the same derivative become one: `(a - b) δ` for `-b δ + a δ`."""
+    if not isinstance(node, Add):
+        return node
+    groups: dict[Expression | int, list[Expression]] = {}
+    for place, term in enumerate(node.terms):
+        bare = negated(term) if is_negative(term) else term
+        last = bare.factors[-1] if isinstance(bare, Product) else bare
+        groups.setdefault(last if isinstance(last, Marked) else place, []).append(term)
+
+    def merged(shared: Expression | int, terms: list[Expression]) -> Expression:
+        if isinstance(shared, int) or len(terms) == 1:
+            return terms[0]
+
+        def without(part: Expression) -> Expression:
+            return UNIT if part == shared else map_children(part, without)
+
+        slopes = [product([without(term)]) for term in sorted(terms, key=is_negative)]
+        return product([total(slopes), shared])
+
+    return total(merged(shared, terms) for shared, terms in groups.items())
+
+
+def is_negative(node: Expression) -> bool:
+    return isinstance(node, Call) and node.function == "-"
+
+
 def summed(ranges: Iterable[Range], body: Expression) -> Expression:
     match body:
         case Call("-", (operand,)):
@@ -85,24 +113,26 @@ def product(factors: Iterable[Expression]) -> Expression:
     """A sign, the conditions, and then one fraction that begins with one number."""
     numbers: list[float] = []
     conditions: list[Expression] = []
-    above: list[Expression] = []
-    below: list[Expression] = []
-    waiting = list(factors)[::-1]
+    powers: Counter[Expression] = Counter()
+    waiting = [(factor, 1) for factor in factors][::-1]
     while waiting:
-        match factor := waiting.pop():
-            case Number(value):
+        match waiting.pop():
+            case Number(value), 1:
                 numbers.append(value)
-            case Call("-", (operand,)):
-                waiting += [operand, Number(-1.0)]
-            case Product(inner):
-                waiting += inner[::-1]
-            case Call("/", (top, bottom)):
-                waiting.append(top)
-                below += bottom.factors if isinstance(bottom, Product) else [bottom]
-            case Condition() | Marked(mark="missing"):
+            case Call("-", (operand,)), 1:
+                waiting += [(operand, 1), (Number(-1.0), 1)]
+            case Product(inner), power:
+                waiting += [(factor, power) for factor in reversed(inner)]
+            case Call("/", (top, bottom)), power:
+                waiting += [(bottom, -power), (top, power)]
+            case Call("^", (base, Number(exponent))), power if exponent in range(2, 9):
+                powers[base] += power * int(exponent)
+            case (Condition() | Marked(mark="missing")) as factor, _:
                 conditions.append(factor)
-            case _:
-                above.append(factor)
+            case factor, power:
+                powers[factor] += power
+    above = [_raised(base, power) for base, power in powers.items() if power > 0]
+    below = [_raised(base, -power) for base, power in powers.items() if power < 0]
     if 0 in numbers:
         return NOTHING
     scale = prod(numbers)
@@ -111,6 +141,10 @@ def product(factors: Iterable[Expression]) -> Expression:
         conditions + ([Call("/", (_side_by_side(above), _side_by_side(below)))] if below else above)
     )
     return negated(result) if scale < 0 else result
+
+
+def _raised(base: Expression, power: int) -> Expression:
+    return base if power == 1 else Call("^", (base, Number(float(power))))
 
 
 def _side_by_side(factors: list[Expression]) -> Expression:
@@ -172,6 +206,9 @@ def differential(
             mean = summed([over], product([other, change(body)]))
             own = substitute(change(body), {over.index: at}, at.names)
             return product([result, total([own, negated(mean)])])
+        case Call("-", (operand,)):
+            inner = change(operand)
+            return total(map(negated, inner.terms)) if isinstance(inner, Add) else negated(inner)
         case Call("where", (condition, then, otherwise)):
             branches = [(holds(condition), then), (fails(condition), otherwise)]
             return total(product([taken, change(branch)]) for taken, branch in branches)
@@ -208,8 +245,6 @@ def _from_scalar(scalar: Scalar, meanings: Mapping[str, Expression]) -> Expressi
             return holds(condition)
         case "where", (condition, Number(0), Number(1)):
             return fails(condition)
-        case "*", (left, right) if left == right:
-            return Call("^", (left, Number(2.0)))
         case "*", _:
             return product(parts)
         case "+", _:

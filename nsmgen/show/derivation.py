@@ -82,9 +82,9 @@ class _TextPage(Printer):
         ]
         sensitivities = [
             Paragraph(
-                f"From the first step to the last, for any one number ${self.parameter()}$ among the "
-                "parameters. A parameter's derivative is 1 for that number and 0 for the others. "
-                "Before the start a signal's derivative is 0 unless it is given.",
+                f"From the first step to the last, for any one number ${self.parameter()}$ "
+                "among the parameters. A parameter's derivative is 1 for that number and 0 for the "
+                "others. Before the start a signal's derivative is 0 unless it is given.",
                 self.rows(derivation.tangents),
             ),
             Paragraph("Before the start:", [*map(self.first_tangent, derivation.first_tangents)]),

@@ -31,6 +31,7 @@ from nsmgen.show.calculus import (
     UNIT,
     Condition,
     Marked,
+    collected,
     differential,
     fresh_index,
     marked,
@@ -108,7 +109,7 @@ def derive(model: Model) -> Derivation:
     for equation in model.equations:
         delay = -ONE if model.signal[equation.target].ahead else ZERO
         target = Read(equation.target, equation.subscripts, delay)
-        body = changes(active, equation.body, target)
+        body = collected(changes(active, equation.body, target))
         tangents.append(Line(marked(target, "tangent"), equation.ranges, body))
         body = changes(everything, equation.body, target)
         gatherer.transpose(body, equation.ranges, (marked(target, "adjoint"),))
@@ -196,11 +197,12 @@ class _Gatherer:
             for use, term in zip(self.uses[name], terms, strict=True):
                 by_time[use.times].append(term)
             terms = [
-                summed([times] if times else [], total(each)) for times, each in by_time.items()
+                summed([times] if times else [], collected(total(each)))
+                for times, each in by_time.items()
             ]
         elif self.model.signal[name].role == "output":
             terms.insert(0, marked(element, "seed"))
-        return Line(marked(element, "adjoint"), ranges, total(terms))
+        return Line(marked(element, "adjoint"), ranges, collected(total(terms)))
 
     def gather(self, use: Use, element: Read, domain: tuple[Range, ...]) -> Expression:
         """What one use adds to the adjoint of the typical element."""

@@ -42,7 +42,7 @@ PREAMBLE = r"""\documentclass{article}
 \usepackage[margin=25mm]{geometry}
 \usepackage{amsmath}
 \allowdisplaybreaks
-\setlength{\parindent}{0pt}
+\raggedright
 """
 
 
@@ -172,7 +172,7 @@ class LatexPrinter(Printer):
         ]
 
     def split(self, name: str) -> tuple[str, list[str]]:
-        """A name's stem, and the label below it: `k_in` and `k2` have one unless `k` is declared."""
+        """A stem and the label below it. `k2` has none if it would look like an element of `k`."""
         found = re.fullmatch(r"([^_]+)_(.+)", name) or re.fullmatch(r"(\D+)(\d+)", name)
         is_ambiguous = found and found[1] in self.declared and len(found[2]) == 1
         if (

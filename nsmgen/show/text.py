@@ -201,7 +201,9 @@ class Printer:
             return head
         parts = [self.whole(each) for each in subscripts]
         joined = "".join(parts)
-        if len(joined) == 1 and f"{head}_{joined}" not in self.declared:
+        if f"{head}_{joined}" in self.declared:  # with or without braces, that is another name
+            return f"{head}_{{{','.join(parts)}{'+0' * (len(parts) == 1)}}}"
+        if len(joined) == 1:
             return f"{head}_{joined}"
         sizes = self.model.size_values.keys()
         plain = len(joined) == len(parts) and joined.isalpha() and not sizes & {joined, *parts}
