@@ -53,7 +53,7 @@ class CanonicalForm:
     def __str__(self) -> str:
         reads = "depends" if self.machine == "Mealy" else "does not depend"
         lines = [
-            f"{self.model.name}: a {self.machine} machine (its output {reads} on the present input)",
+            f"{self.model.name}: a {self.machine} machine (the output {reads} on the new input)",
             f"  stored as written  {self.stored:,}",
             f"  order              {self.order:,}",
             f"  feedback order     {self.feedback_order:,} (past inputs not counted)",
@@ -84,8 +84,11 @@ def canonical_form(model: Model, *, exact: bool = False) -> CanonicalForm:
     order, graph = _smallest(graphs, exact) if stored else (0, graphs[0])
     feedback = min(map(feedback_order, graphs)) if order else 0
     form = CanonicalForm(model, "", stored, order, order, feedback, _machine(graphs[0]))
-    if order < stored or max(depths.values(), default=0) > 1:
+    has_unit_delays = max(depths.values(), default=0) <= 1
+    if order < stored or not has_unit_delays:
         cut, canonical = _reduce(graph, graphs[0], exact, is_minimal=order == stored)
+        if cut.order == stored and has_unit_delays:
+            canonical = model
         form = replace(form, model=canonical, order=cut.order, recomputed=cut.recomputed)
     text = spec_text(form.model)
     if form.model is not model:

@@ -198,7 +198,7 @@ class Past:
             self.depth -= 1
 
     def softmax(self, softmax: Softmax, time: int, binding: Binding, scope: Scope) -> Expression:
-        """As 1 / sum_j exp(a_j - a_i), which can be split, and is still right if `exp` overflows."""
+        """As 1 / sum_j exp(a_j - a_i), which can be split, and survives an overflow."""
         over, body = softmax.over, softmax.body
         here = {**binding, over.index: softmax.at.substitute(binding)}
 

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from nsmgen.model import Equation, Expression, Init, Model, Product, Read, Signal
+from nsmgen.model import Equation, Expression, Init, Model, Product, Read, Signal, reads
 from nsmgen.rewrite.canonical.cut import Cut
 from nsmgen.rewrite.canonical.graph import Node
 from nsmgen.rewrite.canonical.indices import (
@@ -48,12 +48,32 @@ def step_of(cut: Cut) -> tuple[Model, Mapping[str, Meaning]]:
             f"the canonical form has order {cut.order:,}, and is not written out with more than "
             f"{MOST_DELAYS:,} unit delays"
         )
-    writer = _Writer(cut)
-    return writer.model(), writer.meanings
+    source = cut.graph.model
+    # The past of a measurement comes from its output's `init` at [-1], so that must be free.
+    behind = {each.measures for each in source.signals if each.measures and cut.stored[each.name]}
+    while True:
+        writer = _Writer(cut, behind)
+        model = writer.model()
+        if not (misread := _misread_outputs(model)):
+            return model, writer.meanings
+        behind |= misread
+
+
+def _misread_outputs(model: Model) -> set[str]:
+    """An output defined at [t+1] means what it says only if it reads signals, and none at [t+1]."""
+    found = set()
+    for equation in model.equations:
+        signal = model.signal[equation.target]
+        if signal.role == "output" and signal.ahead:
+            delays = [r.delay for r, _ in reads(equation.body) if r.name in model.signal]
+            if not delays or -ONE in delays:
+                found.add(signal.name)
+    return found
 
 
 class _Writer:
-    def __init__(self, cut: Cut) -> None:
+    def __init__(self, cut: Cut, behind: set[str]) -> None:
+        self.behind = behind  # the outputs that may not be defined at [t+1]
         self.cut, self.nodes, self.source = cut, cut.graph.nodes, cut.graph.model
         self.indices, self.past = Indices(self.source), Past(cut)
         self.taken = declared_names(self.source)
@@ -75,7 +95,7 @@ class _Writer:
             if self.cut.stored[node.name]:
                 self.store(node)
         for signal in self.source.signals:
-            if signal.role == "output":
+            if signal.role == "output" and signal.name not in self.signals:
                 self.compute(self.nodes[signal.name], -signal.ahead)
         while self.waiting:
             self.define(*self.waiting.popleft())
@@ -131,7 +151,7 @@ class _Writer:
         # A signal that is known before the step keeps its name by being defined at [t+1].
         is_ahead = (
             node.kind == "signal"
-            and node.owner.role != "output"
+            and node.name not in self.behind
             and times.stop + node.owner.ahead > 0
             and len(times) == len(self.cut.stored[node.name])
         )
@@ -145,8 +165,8 @@ class _Writer:
                 name = self.compute(node, time + 1).name
                 self.slots[node.name, time] = Read(name, (), ONE)
             signal = self.signals[name]
-            if signal.role == "hidden":
-                self.signals[name] = replace(signal, role="state", ahead=is_ahead)
+            role = "state" if signal.role == "hidden" else signal.role
+            self.signals[name] = replace(signal, role=role, ahead=is_ahead)
             self.start(signal.measures or name, self.past.start(node, time))
 
     def store_in_register(self, node: Node, times: range) -> None:
@@ -182,6 +202,8 @@ class _Writer:
         """A measurement has no `init`, and takes that of its output, which may set it again."""
         for init in inits:
             self.past.charge(init)
+        # Widest first, as they are when read from a spec.
+        inits.sort(key=lambda init: -sum(self.indices.width([r.length - 1]) for r in init.ranges))
         self.inits[name] = [replace(init, target=name) for init in inits]
 
     # The equations
