@@ -78,7 +78,14 @@ def test_linearize_matches_differences(cell):
 @pytest.mark.parametrize("batch", [1, 16])
 def test_the_slope_of_every_built_in(backend, batch):
     calls = [f"{name}(a)" for name, row in BUILT_INS.items() if row.arity == 1]
-    calls += ["min(a, b)", "max(a, b)", "clip(a, 0.5, b)", "where(a < b, a^3, b^-2)", "a^b", "a/b"]
+    calls += [
+        "min(a, b)",
+        "max(a, b)",
+        "clip(a, 0.5, b)",
+        "where(a < b, a^3, b^-2)",
+        "a^(b)",
+        "a/b",
+    ]
     names = [f"y{k}[3]" for k in range(len(calls))]
     equations = "".join(f"y{k} = {call}\n" for k, call in enumerate(calls))
     m = nsmgen.loads(f"input a[3], b[3]\noutput {', '.join(names)}\n{equations}", backend=backend)

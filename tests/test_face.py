@@ -38,8 +38,8 @@ def by_hand(params, u):
 
 def test_tables(m):
     assert m.PARAMS == {"a": (), "gain": (2,), "level0": ()}
-    assert m.BOUNDS == {"gain": (1, np.inf)}
-    assert m.STATE == {"level[t]": slice(0, 1), "y[t-1]": slice(1, 3), "y[t-2]": slice(3, 5)}
+    assert {"gain": (1, np.inf)} == m.BOUNDS
+    assert {"level[t]": slice(0, 1), "y[t-1]": slice(1, 3), "y[t-2]": slice(3, 5)} == m.STATE
     assert (m.SOURCE, m.__doc__) == (SPEC, "A filter with a level.")
 
 
@@ -214,7 +214,8 @@ def test_a_module_is_the_same_under_any_hash_seed_and_needs_only_numpy(backend, 
         before = set(sys.modules)
         import lstm
         lstm.run(lstm.init_params(), numpy.zeros((2, lstm.INPUTS["u"].stop)))
-        print({name.partition(".")[0] for name in set(sys.modules) - before} - {*sys.stdlib_module_names, "numpy"})
+        packages = {name.partition(".")[0] for name in set(sys.modules) - before}
+        print(packages - {*sys.stdlib_module_names, "numpy"})
     """
     assert (
         subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path).strip() == b"{'lstm'}"

@@ -107,6 +107,13 @@ class Statement:
         plain = self.mode == "=" and len(self.terms) == 1 and not self.terms[0].ranges
         return self.target if plain else None
 
+    @property
+    def covers_target(self) -> bool:
+        """Whether it writes every element of its array."""
+        ends = {Whole.of(over.index): (over.first, over.length) for over in self.ranges}
+        covered = [ends.pop(subscript, None) for subscript in self.target.subscripts]
+        return covered == [(ZERO, Whole.of(extent)) for extent in self.target.array.shape]
+
 
 @dataclass(frozen=True)
 class Loop:

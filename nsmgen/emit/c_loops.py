@@ -126,7 +126,8 @@ class LoopPrinter:
                 total = f"sum[way]{slot}"
             line = f"{total} += {value};"
             if statement.mode == "max":
-                line = f"{total} = {'v' if vector else 'nsm'}_max({total}, {self._splat(term.body, vector)});"
+                greater = "v_max" if vector else "nsm_max"
+                line = f"{total} = {greater}({total}, {self._splat(term.body, vector)});"
             lines += _nested(loops, self._each() + line)
         if over_steps:
             lines = _braced("EACH_STEP", lines)
@@ -136,9 +137,8 @@ class LoopPrinter:
         parts = [f"sum[{way}]{slot}" for way in range(ways)]
         result = " + ".join(parts) if ways < 4 else "({} + {}) + ({} + {})".format(*parts)
         if over_steps and not narrow:
-            lines += [
-                f"TOTALS(totals, {counts[3:] or '[1]'}, {self._each()}lanes{slot or '[0]'} = {result});"
-            ]
+            fill = f"{self._each()}lanes{slot or '[0]'} = {result}"
+            lines.append(f"TOTALS(totals, {counts[3:] or '[1]'}, {fill});")
             result = f"totals{slot or '[0]'}"
         return [*start, *lines, self._store(statement, result)]
 

@@ -77,7 +77,7 @@ def tiles_for(statement: Statement, narrow: bool) -> tuple[Tile, ...]:
 
 def gradient_tiles(statement: Statement, narrow: bool, one_step: bool) -> tuple[Tile, ...]:
     """For a parameter's gradient, summed over a stretch of steps or taken at just one."""
-    free = sorted(reversed(_free_ranges(statement)), key=lambda over: -min(extent(over), 2 * LONG))
+    free = sorted(_free_ranges(statement)[::-1], key=lambda over: -min(extent(over), 2 * LONG))
     tiles = []
     if narrow:
         axes = statement.target.subscripts[-1:] if one_step else statement.target.subscripts
@@ -138,7 +138,7 @@ def with_zeroing(adjoint: Block, seeded: Collection[Array], needed: Collection[A
     block: list[Statement | Loop] = []
     for item in adjoint:
         block += [each for array in arrays_read([item]) for each in start(array)]
-        if isinstance(item, Statement) and item.target.array not in started and _covers(item):
+        if isinstance(item, Statement) and item.target.array not in started and item.covers_target:
             started.add(item.target.array)
             item = replace(item, mode="=")
         block += [each for array in arrays_written([item]) for each in start(array)]
@@ -196,10 +196,3 @@ def _free_ranges(statement: Statement) -> list[Range]:
 
 def _uses(element: Element, index: str) -> int:
     return sum(index in whole.names for whole in (*element.subscripts, element.delay))
-
-
-def _covers(statement: Statement) -> bool:
-    target = statement.target
-    lengths = {Whole.of(over.index): extent(over) for over in statement.ranges}
-    covered = tuple(lengths.pop(subscript, 0) for subscript in target.subscripts)
-    return covered == target.array.shape

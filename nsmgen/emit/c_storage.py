@@ -16,7 +16,7 @@ from nsmgen.derive.program import Array, Element, Machine, arrays_read
 from nsmgen.emit.c_scalar import c_whole
 from nsmgen.emit.c_schedule import SHORTEST_VECTOR
 from nsmgen.emit.names import Names
-from nsmgen.whole import Whole
+from nsmgen.whole import ZERO, Whole
 
 
 @dataclass
@@ -85,7 +85,7 @@ class Storage:
         padded = array.varies and kind == "real" and self.pitch(array) >= SHORTEST_VECTOR
         return f"{kind} {self.names.array(array)}{ring}{self.axes(array)}{' ALIGNED' * padded};"
 
-    def whole(self, array: Array, delay: Whole | str = "") -> str:
+    def whole(self, array: Array, delay: Whole | str = ZERO) -> str:
         """The array as it was `delay` steps before step `t`."""
         home, name = self.home(array), self.names.array(array)
         text = f"{home}->{name}" if home else name
@@ -93,17 +93,14 @@ class Storage:
             return f"(*{text})"
         if not array.depth:
             return text
-        when = f"t - {delay}" if delay else "t"
-        if isinstance(delay, Whole):
-            renamed = {i: Whole.of(self.names.index(i)) for i in sorted(delay.names)}
-            when = str(Whole.of("t") - delay.substitute(renamed))
+        when = self.names.whole(-delay, "t") if isinstance(delay, Whole) else f"t - {delay}"
         return f"{text}[{'RING' if array.derivative else 'SLOT'}({when}, {self.ring(array)})]"
 
     def element(self, element: Element) -> str:
         subscripts = "".join(f"[{c_whole(each, self.names)}]" for each in element.subscripts)
         return self.whole(element.array, element.delay) + subscripts
 
-    def block(self, array: Array, delay: Whole | str = "") -> str:
+    def block(self, array: Array, delay: Whole | str = ZERO) -> str:
         """The arguments with which the templates' `put` and `get` move a whole array."""
         columns = array.shape[-1] if array.shape else 1
         return (

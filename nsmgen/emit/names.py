@@ -4,6 +4,7 @@ import unicodedata
 from collections.abc import Callable
 
 from nsmgen.derive.program import Array
+from nsmgen.whole import Whole
 
 PREFIXES = {"": "", "adjoint": "d", "tangent": "tan_"}
 
@@ -25,6 +26,11 @@ class Names:
 
     def index(self, index: str) -> str:
         return self.claim(index, index)
+
+    def whole(self, whole: Whole, added_to: str = "") -> str:
+        """An expression in indices, or a variable of the template's plus that expression."""
+        renamed = whole.substitute({i: Whole.of(self.index(i)) for i in sorted(whole.names)})
+        return str(renamed + Whole.of(added_to or 0))
 
     def claim(self, key: object, wanted: str) -> str:
         if key not in self._given:

@@ -10,10 +10,10 @@ import math
 import string
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from nsmgen.derive.program import Array, Element, Operation, Scalar, Statement, Term, elements
-from nsmgen.emit.c_scalar import ADD, ATOM, COMPARE, INFIX, MULTIPLY, NEGATE
+from nsmgen.emit.c_scalar import ADD, ATOM, INFIX, MULTIPLY, NEGATE
 from nsmgen.emit.names import Names
 from nsmgen.functions import FUNCTIONS
 from nsmgen.whole import Range, Whole, extremes
@@ -22,6 +22,7 @@ TEMPLATES = {name: row.numpy for name, row in FUNCTIONS.items()} | {
     "times": "times({a}, {b})",
     "regular": "_regular({a}, {b})",
     "isnan": "np.isnan({a})",
+    "logistic": "_logistic({a})",
 }
 
 
@@ -29,6 +30,7 @@ TEMPLATES = {name: row.numpy for name, row in FUNCTIONS.items()} | {
 class Code:
     text: str
     level: int = ATOM
+    takes_out: bool = False  # a call that can write its result in place
 
     def at(self, level: int) -> str:
         return self.text if self.level >= level else f"({self.text})"
@@ -40,17 +42,31 @@ def python_number(value: float) -> str:
     return "np.nan" if math.isnan(value) else "np.inf" if value > 0 else "-np.inf"
 
 
-class StatementPrinter:
-    """`moment` gives the subscript along time of an element, or None where it needs none."""
+@dataclass
+class Place:
+    """Inside the time loop or outside it. `moment` is an element's subscript along time, if any."""
 
-    def __init__(
-        self,
-        statement: Statement,
-        outer: tuple[Range, ...],
-        names: Names,
-        moment: Callable[[Element], str | None],
-    ) -> None:
-        self._statement, self._names, self._moment = statement, names, moment
+    names: Names
+    moment: Callable[[Element], str | None]
+    in_loop: bool = False
+    transposed: dict[str, str] = field(default_factory=dict)  # copies to make before the loop
+
+    def loop(self, over: Range, backwards: bool = False) -> str:
+        first, stop = self.names.whole(over.first), self.names.whole(over.last + 1)
+        values = f"range({stop})" if first == "0" else f"range({first}, {stop})"
+        values = f"reversed({values})" if backwards else values
+        return f"for {self.names.index(over.index)} in {values}"
+
+    def transpose(self, matrix: str) -> str:
+        """Small products are much faster with a matrix that is transposed in memory too."""
+        if not (self.in_loop and matrix.isidentifier()):
+            return f"{matrix}.T"
+        return self.transposed.setdefault(matrix, self.names.claim((matrix, ".T"), f"{matrix}_T"))
+
+
+class StatementPrinter:
+    def __init__(self, statement: Statement, outer: tuple[Range, ...], place: Place) -> None:
+        self._statement, self._place, self._names = statement, place, place.names
         self._looped = _looped_indices(statement, outer)
         self.loops = [over for over in statement.ranges if over.index in self._looped]
         self._ranges = self._as_axes(statement.ranges)
@@ -62,21 +78,11 @@ class StatementPrinter:
     def terms(self) -> list[Code]:
         return [self._term(term) for term in self._statement.terms]
 
-    def loop(self, over: Range, backwards: bool = False) -> str:
-        first, stop = self._whole(over.first), self._whole(over.last + 1)
-        values = f"range({stop})" if first == "0" else f"range({first}, {stop})"
-        values = f"reversed({values})" if backwards else values
-        return f"for {self._names.index(over.index)} in {values}"
-
     def _as_axes(self, ranges: tuple[Range, ...]) -> dict[str, Range]:
         return {over.index: over for over in ranges if over.index not in self._looped}
 
     def _axes_of(self, element: Element) -> list[str]:
         return [i for each in element.subscripts for i in each.names if i in self._ranges]
-
-    def _whole(self, whole: Whole) -> str:
-        renamed = {i: Whole.of(self._names.index(i)) for i in sorted(whole.names)}
-        return str(whole.substitute(renamed))
 
     def _element(self, element: Element) -> str:
         array = element.array
@@ -85,20 +91,20 @@ class StatementPrinter:
             parts = []
         elif _has_leading_axes(array):
             parts.insert(0, "...")
-        if moment := self._moment(element):
+        if moment := self._place.moment(element):
             parts.insert(0, moment)
         return self._names.array(array) + (f"[{', '.join(parts)}]" if parts else "")
 
     def _subscript(self, subscript: Whole, extent: int) -> str:
         for index in subscript.names & self._ranges.keys():
             over = self._ranges[index]
-            first = self._whole(subscript.substitute({index: over.first}))
+            first = self._names.whole(subscript.substitute({index: over.first}))
             end = subscript.substitute({index: over.last}) + 1
-            stop = self._whole(end)
+            stop = self._names.whole(end)
             if any(coefficient < 0 for _, coefficient in end.terms):
                 stop = f"max({stop}, 0)"  # Python would count a negative end from the back
             return f"{'' if first == '0' else first}:{'' if stop == str(extent) else stop}"
-        return self._whole(subscript)
+        return self._names.whole(subscript)
 
     def _term(self, term: Term) -> Code:
         summed = self._as_axes(term.ranges)
@@ -106,7 +112,7 @@ class StatementPrinter:
         code = self._contraction(term.body, list(summed)) or self._reduction(
             term.body, list(summed)
         )
-        if loops := [self.loop(over) for over in term.ranges if over.index in self._looped]:
+        if loops := [self._place.loop(over) for over in term.ranges if over.index in self._looped]:
             loop = " ".join(loops)
             if self._statement.mode == "max":
                 return Code(f"np.max([{code.text} {loop}], axis=0)")
@@ -144,13 +150,9 @@ class StatementPrinter:
             return Code(f"dot(_rows({left}).T, _rows({right}))")
         if not self._gathers and len(summed) == 1 and first == summed and not leading[1]:
             if len(self._axes) == 1 and second == self._axes + summed:
-                right, second = f"{right}.T", second[::-1]
+                right, second = self._place.transpose(right), second[::-1]
             if len(self._axes) <= 1 and second == summed + self._axes:
-                return (
-                    Code(f"dot({left}, {right})")
-                    if careful
-                    else Code(f"{left} @ {right}", MULTIPLY)
-                )
+                return self._matrix_product(left, right, careful)
         letters = _letters([*first, *second])
         ahead = "tT" if self._gathers else "..."
         operands = [
@@ -160,6 +162,14 @@ class StatementPrinter:
         result = "..." if any(leading) and not self._gathers else ""
         signature = f"{','.join(operands)}->{result}{''.join(map(letters.__getitem__, self._axes))}"
         return Code(f'{"einsum" if careful else "np.einsum"}("{signature}", {left}, {right})')
+
+    def _matrix_product(self, left: str, right: str, careful: bool) -> Code:
+        if careful:
+            return Code(f"dot({left}, {right})")
+        # The method has half the overhead of the operator, but is slow with more than two axes.
+        if self._place.in_loop:
+            return Code(f"{left}.dot({right})")
+        return Code(f"_matmul({left}, {right})")
 
     def _aligned(self, element: Element, axes: list[str]) -> str:
         text, own = self._element(element), self._axes_of(element)
@@ -193,11 +203,10 @@ class StatementPrinter:
             return Code(f"{codes[0].at(level)} {scalar.function} {codes[1].at(level + 1)}", level)
         if scalar.function == "where" and all(isinstance(a, float) for a in scalar.arguments[1:]):
             codes[1:] = [Code(f"DTYPE.type({code.text})") for code in codes[1:]]
-        template = TEMPLATES[scalar.function]
-        is_call = not template[0].isdigit()
-        texts = (code.at(COMPARE if is_call else ATOM) for code in codes)
-        text = template.format(**dict(zip("abc", texts, strict=False)))
-        return Code(text, ATOM if is_call else MULTIPLY)
+        text = TEMPLATES[scalar.function].format(
+            **{k: c.text for k, c in zip("abc", codes, strict=False)}
+        )
+        return Code(text, takes_out=scalar.function not in ("where", "regular"))
 
 
 def _has_leading_axes(array: Array) -> bool:
