@@ -12,6 +12,9 @@ from nsmgen.frontend import read_model
 from nsmgen.rewrite.integrate import integrate
 from nsmgen.show.text import spec_text
 
+# A random spec need not use all that it declares.
+pytestmark = pytest.mark.filterwarnings("ignore::nsmgen.errors.SpecWarning")
+
 
 def seeds(count):
     return range(*map(int, os.environ.get("NSMGEN_TEST_SEEDS", f"0:{count}").split(":")))

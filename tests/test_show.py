@@ -22,6 +22,8 @@ from nsmgen.show.dot import graph_dot
 from nsmgen.show.latex import equations_latex, model_document
 from nsmgen.show.text import equation_text, spec_text
 
+pytestmark = pytest.mark.filterwarnings("ignore::nsmgen.errors.SpecWarning")
+
 CASES = sorted((Path(__file__).parent / "cases").glob("*.nsm"))
 SPECS = {name: read_spec(name)[0] for name in library_names()}
 SPECS |= {f"case_{path.stem}": read_spec(path)[0] for path in CASES}
@@ -32,7 +34,7 @@ state  x[2]
 output y
 
 x_i[t] = tanh(k_in_2 x_i[t-1] + W^{x,вход}_i вход + Δp 水位^2)
-y      = x1 x_{1+0}[t] + x_1 x_2[t]
+y      = x1 x_{(1)}[t] + x_1 x_2[t]
 """
 
 
@@ -59,7 +61,7 @@ def test_the_text_reads_back_as_the_same_model(name):
         "(a^b)^c + a^(b^c) + (-a)^2 - a^2 + a^-1 + 2^a + (-2)^2",
         "a * 2 + a * (-2) + 2 * 3 + a (2 b) + a * 2^b + 1e-7 a + 1e22",
         "(sum_j v_j) a + a sum_j v_j / b + (a sum_j v_j) / b + a / (sum_j v_j) - sum_j (-v_j)",
-        "(W^y)^2 + (W^{yu})^(u) + W^{yu} * 2 + v_{1+0} v_1",
+        "(W^y)^2 + (W^{yu})^(u) + W^{yu} * 2 + v_{(1)} v_1",
         "sum_{d=0}^{1} sum_{e=1}^{2} v_{d+1} u[t-d-e]",
     ],
 )

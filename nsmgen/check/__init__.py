@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
-from nsmgen.check import time, usage
+from nsmgen.check import delays, usage
 from nsmgen.check.declarations import declare, give_starts
 from nsmgen.check.equations import (
     WrittenEquation,
@@ -51,7 +51,7 @@ def _model(scope: Scope, name: str, settings: Settings) -> Model:
     for target in list(parts):
         written = parts.pop(target)
         with scope.attempt():
-            parts[target] = time.settle_time(scope, written)
+            parts[target] = delays.settle_time(scope, written)
     complete = complete and len(scope.mistakes) == 0
     if complete:
         settings.check_all_taken(scope)
@@ -121,12 +121,10 @@ def _check_all_defined(scope: Scope, parts: Parts) -> None:
             hint = "declare one with `output y` and write its equation, such as y[t] = x[t]"
             first = min(scope.spans.values(), default=Span(0, 0))
             raise Refusal("the spec has no output", first, hint)
-    weights = [each.weight for each in scope.parameters.values() if each.weight]
-    needed = scope.used | {name for weight in weights for name in weight.superscripts}
     for name, signal in list(scope.signals.items()):
         if name in parts or signal.role == "input":
             continue
-        if signal.role != "output" and name not in needed:
+        if signal.role != "output" and name not in scope.used:
             del scope.signals[name]
             continue
         with scope.attempt():
@@ -142,8 +140,8 @@ def _check_whole(
     settled = {*parts, *(signal.name for signal in model.signals if signal.role == "input")}
     for equation in model.equations:
         with scope.attempt():
-            time.check_delays(scope, model, equation, integrated, settled)
-    time.check_cycles(scope, model, integrated)
+            delays.check_delays(scope, model, equation, integrated, settled)
+    delays.check_cycles(scope, model, integrated)
     equations: list[Equation] = []
     for name, each in parts.items():
         with scope.attempt():

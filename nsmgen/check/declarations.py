@@ -7,7 +7,7 @@ from typing import Literal, cast
 
 from nsmgen.check.expansion import check_expansion
 from nsmgen.check.expressions import scalar_expression
-from nsmgen.check.numbers import (
+from nsmgen.check.known import (
     Array,
     check_list_fits,
     is_list,
@@ -33,7 +33,8 @@ from nsmgen.model import (
     reads,
 )
 from nsmgen.syntax import tree
-from nsmgen.syntax.letters import weight_name
+from nsmgen.syntax.letters import weight_name, weight_text
+from nsmgen.syntax.scan import BUILT_IN_NAMES
 from nsmgen.syntax.tree import Declaration, Refusal
 from nsmgen.whole import Whole
 
@@ -48,16 +49,12 @@ def declare(
     for each in statements:
         with scope.attempt():
             _check_form(scope, each)
-            name = _python_name(each)
-            if name in unique and not each.name.superscripts and not unique[name].name.superscripts:
+            node = each.name
+            name = weight_text(node.name, node.superscripts) if node.superscripts else node.name
+            if unique.setdefault(name, each) is not each:
                 raise _twice(scope, each, unique[name])
-            if each.name.superscripts:
-                name = f"^{each.name.name}{each.name.superscripts}"
-                if name in unique:
-                    raise _twice(scope, each, unique[name])
-            else:
-                scope.spans[name] = each.name.span
-            unique[name] = each
+            if not node.superscripts:
+                scope.spans[name] = node.span
 
     def of_kind(*kinds: str) -> dict[str, Declaration]:
         return {name: each for name, each in unique.items() if each.kind in kinds}
@@ -110,6 +107,9 @@ def _check_form(scope: Scope, declaration: Declaration) -> None:
     if node.superscripts and (kind != "param" or declaration.shape):
         hint = f"write `param {scope.quote(node.span)} = 0`, or use a name without superscripts"
         raise Refusal("a weight is a parameter whose superscripts give its shape", node.span, hint)
+    if node.superscripts and "_" in name:
+        hint = "leave the subscripts out: a start or bounds are for the whole weight"
+        raise Refusal("a weight is declared without subscripts", node.span, hint)
     if declaration.bounds and kind != "param":
         hint = "to keep a signal within bounds, use clip(a, lo, hi) in its equation"
         raise Refusal(
@@ -146,7 +146,9 @@ def _in_dependency_order(scope: Scope, named: dict[str, Declaration]) -> list[De
         with scope.attempt():
             path = f": {' -> '.join(cycle[:20])}" if cycle[2:] else ""
             message = f"{cycle[0]} is defined in terms of itself{path}"
-            hint = "a declared name hides a built-in one, and nothing can be recursive"
+            hint = "nothing can be recursive"
+            if cycle[0] in BUILT_IN_NAMES:
+                hint = f"your {cycle[0]} hides the built-in one: give yours another name"
             raise Refusal(message, named[cycle[0]].name.span, hint)
         for name in cycle[1:]:
             del needs[name]
@@ -209,7 +211,7 @@ def _signal(scope: Scope, declaration: Declaration) -> None:
     name, shape, measured = declaration.name.name, _shape(scope, declaration), declaration.measures
     if measured:
         if scope.kind(measured.name) != "output":
-            hint = similar(scope, measured.name, "output") or f"declare `output {measured.name}`"
+            hint = similar(scope, measured.name, "output") or "name a signal declared as `output`"
             raise Refusal(
                 f"{measured.name} is not an output, so {name} cannot measure it",
                 measured.span,

@@ -8,7 +8,7 @@ from itertools import product
 from nsmgen.check.expansion import check_expansion
 from nsmgen.check.expressions import Reader, not_a_function
 from nsmgen.check.indices import AS_WRITTEN, Axis, Index, Indices, corrected_weight
-from nsmgen.check.numbers import check_list_fits, is_list, list_elements, list_extents
+from nsmgen.check.known import check_list_fits, is_list, list_elements, list_extents
 from nsmgen.check.references import (
     delay_of,
     head_span,
@@ -17,7 +17,7 @@ from nsmgen.check.references import (
     wrong_count,
 )
 from nsmgen.check.scope import NOUNS, AlreadyReported, Scope, shape_text
-from nsmgen.check.unknown import similar, whole_word
+from nsmgen.check.unknown import undeclared_target
 from nsmgen.check.values import Subscripts, Value, range_of
 from nsmgen.check.wholes import read_whole
 from nsmgen.errors import Span
@@ -66,9 +66,16 @@ def note_function_form(scope: Scope, statement: Assignment) -> None:
 def read_equation(scope: Scope, statement: Assignment) -> WrittenEquation:
     reader = _reader(scope, statement)
     left = _left_name(scope, statement)
-    if left.arguments:
-        left = _function_form(reader, left, left.arguments)
-    signal = _target(scope, left, initial=False)
+    try:
+        if left.arguments:
+            left = _function_form(reader, left, left.arguments)
+        signal = _target(scope, left, initial=False)
+    except Refusal as refusal:
+        with scope.attempt():
+            raise refusal
+        if not left.subscripts and not left.arguments:
+            reader.value(statement.right)  # it may hold mistakes of its own
+        raise AlreadyReported from None
     delay = delay_of(reader.indices, left)
     if left.primes > 1:
         name = left.name
@@ -129,9 +136,6 @@ def _left_name(scope: Scope, statement: Assignment) -> tree.Name:
         hint = f"a weight is learned; its start is written `param {scope.quote(left.span)} = 0`"
     elif isinstance(left, tree.Power):
         hint = "time goes in square brackets, as in x[t], and names have no superscripts"
-    elif isinstance(left, tree.Factors) and isinstance(first := left.factors[0], tree.Name):
-        if first.name in ("init", "state", "output", "hidden", "input"):
-            hint = "a keyword is followed by a name"
     raise Refusal("the left-hand side must be a signal", left.span, hint)
 
 
@@ -164,19 +168,9 @@ def _function_form(reader: Reader, left: tree.Name, arguments: tree.Brackets) ->
 
 
 def _target(scope: Scope, left: tree.Name, initial: bool) -> Signal:
-    name, kind, word = left.name, scope.kind(left.name), whole_word(scope, left)
+    name, kind = left.name, scope.kind(left.name)
     if not kind:
-        example = f"{name}[n]" if left.subscripts and len(word) <= len(name) + 2 else word
-        hint = f"declare it with its shape: `hidden {example}`, `state` or `output`"
-        if not (left.time or left.subscripts or left.primes or initial):
-            hint += f"; a number is `size`, `const` or `param {word} = ...`"
-        if name[0] == "d" and scope.is_signal(rate := name[1:].removesuffix("dt")):
-            hint = f"a derivative is written {rate}' = ...; otherwise {hint}"
-        raise Refusal(
-            f"{example.partition('[')[0]} is not declared",
-            head_span(scope, left),
-            similar(scope, word) or hint,
-        )
+        raise undeclared_target(scope, left)
     if not scope.is_signal(name) or (kind == "input" and not initial):
         what = "an `init`" if initial else "an equation"
         hint = "give its value where it is declared"
@@ -282,15 +276,13 @@ def _fitted(
     scope = reader.scope
     if value.shape and not scope.agree(value.shape, shape):
         written = scope.quote(head_span(scope, left))
-        hint = (
-            "a weight goes from one shape to another, and its first superscript is what it computes"
-        )
+        hint = f"to go from one shape to another, apply a weight such as W^{{{left.name},u}}"
         if left.subscripts:
             hint = "give subscripts to the arrays on the right too, or leave them out on both sides"
         elif scope.extents(value.shape) == scope.extents(shape):
             hint = AS_WRITTEN
-        elif value.weight:
-            hint = corrected_weight(value.weight, 0, left.name)
+        elif value.shaped_by and value.shaped_by.superscripts[0] != left.name:
+            hint = corrected_weight(value.shaped_by, 0, left.name)
         elif not shape:
             axes = ", ".join(map(str, value.shape))
             hint = f"declare it as {left.name}[{axes}], or add the elements up with sum_j"

@@ -6,7 +6,8 @@ from nsmgen.model import Apply, Expression, children
 from nsmgen.syntax.nesting import DEEPEST, make_room
 from nsmgen.syntax.tree import Refusal
 
-MOST_OPERATIONS = 20_000
+MOST_OPERATIONS = 20_000  # that calls add to one expression
+MOST_IN_ALL = 500_000
 _DEEPEST_TREE = 8 * DEEPEST  # one level of a spec's brackets can hold a call, a sum, a product, ...
 
 
@@ -24,11 +25,15 @@ def check_expansion(scope: Scope, expression: Expression, span: Span) -> tuple[i
 
     written, added, depth = measure(expression)
     hint = "give an inner part an equation of its own, as a hidden signal"
-    if added > MOST_OPERATIONS:
-        message = f"with its functions written out, this is over {MOST_OPERATIONS:,} operations"
+    if added > MOST_OPERATIONS or scope.expanded + added > MOST_IN_ALL:
+        what, most = (
+            ("this", MOST_OPERATIONS) if added > MOST_OPERATIONS else ("the spec", MOST_IN_ALL)
+        )
+        message = f"with its functions written out, {what} is over {most:,} operations"
         raise Refusal(f"{message}, which is the limit", span, hint)
     if depth > _DEEPEST_TREE:
         message = f"with its functions written out, this is nested far more than {DEEPEST} deep"
         raise Refusal(f"{message}, which is the limit", span, hint)
-    make_room(depth)
+    make_room(depth // 4)
+    scope.expanded += added
     return written + added, depth

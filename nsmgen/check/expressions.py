@@ -6,7 +6,7 @@ from functools import partial
 from typing import Literal
 
 from nsmgen.check.indices import Axis, Indices
-from nsmgen.check.references import declared_value, delay_of, head_span, weight_value
+from nsmgen.check.references import declared_value, delay_of, head_span, shape_of, weight_value
 from nsmgen.check.scope import NOUNS, AlreadyReported, Scope, counted, shape_text
 from nsmgen.check.unknown import undeclared
 from nsmgen.check.values import Subscripts, Value, elementwise, multiply, range_of, scalar
@@ -111,7 +111,11 @@ class Reader:
                 raise Refusal(f"the index {name} is not a value", node.span, hint)
             raise undeclared(scope, node)
         if node.primes:
-            hint = f"a derivative stands only on the left of its equation; {_TRANSPOSE}"
+            hint = (
+                "there is no transpose: write subscripts, as in sum_j c_j x_j or sum_j A_{ji} x_j"
+            )
+            if scope.is_signal(name):
+                hint = f"a derivative stands only on the left, so name its value; and {hint}"
             raise Refusal(f"{scope.quote(node.span)} cannot be read", node.span, hint)
         visible, rule = _SEES[self.place]
         if kind and kind not in visible:
@@ -178,8 +182,8 @@ class Reader:
                 raise Refusal("pi is a number", node.span, "for a product, write pi * (...)")
             return scalar(Call("pi", ()), node.span)
         if not node.arguments or node.subscripts or node.time:
-            hint = f"write {name}(...), with any subscript inside and any power after the brackets"
-            raise Refusal(f"{name} is a function, and takes only arguments", node.span, hint)
+            hint = f"write {name}(x), with any subscript inside and any power after: {name}(x_i)^2"
+            raise Refusal(f"{name} is a function, so brackets must follow it", node.span, hint)
         items = node.arguments.items
         if defined:
             scope.used.add(name)
@@ -244,20 +248,27 @@ class Reader:
                 raise Refusal("e is not declared", base.span, hint)
             if tree.bare_name(tree.unbracketed(exponent)) == "T" and not scope.kind("T"):
                 raise Refusal("there is no transpose", node.span, _TRANSPOSE)
+            self.refuse_label_as_exponent(base, exponent)
             if isinstance(exponent, tree.Name):
                 base, exponent = self.scripts_on_base(base, exponent)
-            if isinstance(exponent, tree.Brackets) and scope.is_signal(base.name):
-                self.refuse_time_as_exponent(base, exponent)
         return self.function(partial(Call, "^"), self.values([base, exponent]), node.span)
 
-    def refuse_time_as_exponent(self, base: tree.Name, exponent: tree.Brackets) -> None:
-        inside = tree.unbracketed(exponent)
-        if (
-            tree.bare_name(next(iter(tree.parts(inside)), inside)) == "t"
-            or tree.bare_name(inside) == "t"
-        ):
-            hint = f"time goes in square brackets: {base.name}[{self.scope.quote(inside.span)}]"
+    def refuse_label_as_exponent(self, base: tree.Name, exponent: tree.Node) -> None:
+        """Papers also put times and layer numbers up there: `x^{(t-1)}`, `W^{(1)}`."""
+        scope, inside = self.scope, tree.unbracketed(exponent)
+        first = inside.terms[0] if isinstance(inside, tree.Terms) else inside
+        if scope.is_signal(base.name) and tree.bare_name(first) == "t":
+            hint = f"time goes in square brackets: {base.name}[{scope.quote(inside.span)}]"
             raise Refusal("t cannot be a superscript", exponent.span, hint)
+        known = base.superscripts or scope.kind(base.name) or self.indices.find(base.name)
+        if not known and base.name in ("W", "V", "U", "b") and isinstance(inside, tree.Numeral):
+            hint = (
+                "a weight's superscripts are signals, the one it computes and then those it "
+                f"multiplies: {base.name}^{{xu}}; for a power, declare {base.name}"
+            )
+            raise Refusal(
+                f"{base.name} is not declared", tree.cover(base.span, exponent.span), hint
+            )
 
     def scripts_on_base(self, base: tree.Name, exponent: tree.Name) -> tuple[tree.Name, tree.Name]:
         """In `x^p_i[t-1]` with p a plain number, the subscript and the time can only be x's."""
@@ -323,9 +334,13 @@ def not_a_function(scope: Scope, node: tree.Name, arguments: tree.Brackets) -> R
         time = scope.quote(arguments.items[0].span).replace(letters[0], "t", 1)
         hint = f"time goes in square brackets, and is always t: {head}[{time}]"
     elif counts and "t" not in letters:
-        hint = f"an element is written {node.name}_1 or {node.name}_{{i,j}}, counting from 1"
-        if scope.is_signal(node.name):
-            hint += f", and a starting value `init {node.name} = ...`"
+        hint = f"an element is written {node.name}_{{{inside[1:-1]}}}, counting from 1"
+        if scope.is_signal(node.name) and inside in ("(0)", "(-1)"):
+            hint = f"a starting value is written `init {node.name} = ...`"
+        elif not letters and not shape_of(scope, node.name):
+            hint = f"for a product write {head} * {inside}; a time is written x[t-1]"
     elif "t" in letters and len(letters) == 1:
         hint = "only a signal has a time, and it is written x[t]"
-    return Refusal(f"{node.name} is not a function", node.span, hint)
+    return Refusal(
+        f"{head}{inside} looks like a call, but {node.name} is not a function", node.span, hint
+    )

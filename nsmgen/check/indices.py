@@ -134,6 +134,8 @@ class Indices:
                 if not index.limits:
                     return whole
         self._accesses.append((whole, axis, tuple(self.bound)))
+        if all(each.limits for each in self.bound):
+            self.check_bounds()
         return whole
 
     def settle(self, index: Index) -> Range:
@@ -173,7 +175,10 @@ class Indices:
     def check_bounds(self) -> None:
         """Every subscript must lie inside its axis, for all values of the indices."""
         sizes = self.scope.size_values
-        for whole, axis, enclosing in self._accesses:
+        accesses, self._accesses = self._accesses, []
+        for whole, axis, enclosing in accesses:
+            if not all(index.limits or index.axes for index in enclosing):
+                continue  # nothing says what an index runs over, which is reported by itself
             nest = [index.range.substitute(sizes) for index in enclosing]
             if is_empty(nest):
                 continue
@@ -196,7 +201,8 @@ class Indices:
             first, last = (2, index.range.last) if value < 1 else (1, index.range.last - 1)
             hint = f"add `for {index.letter} = {first}..{last}`, and an equation for the rest"
         elif value == 0 and axis.kind == "signal":
-            hint = f"subscripts count from 1; a starting value is written `init {axis.owner} = ...`"
+            owner = axis.owner
+            hint = f"the first element is {owner}_1, and a starting value is `init {owner} = ...`"
         return Refusal(message, axis.span, hint)
 
 

@@ -6,7 +6,7 @@ from typing import Literal, cast
 
 from nsmgen.check.expansion import check_expansion
 from nsmgen.check.expressions import scalar_expression
-from nsmgen.check.numbers import value_of
+from nsmgen.check.known import value_of
 from nsmgen.check.scope import Scope
 from nsmgen.check.wholes import read_whole
 from nsmgen.model import Integration

@@ -21,7 +21,7 @@ def element_text(name: str, place: Sequence[int]) -> str:
 def ordered_parts(
     scope: Scope, signal: Signal, parts: Sequence[WrittenEquation], complete: bool
 ) -> list[Equation]:
-    """The written order is kept if it can be. Gaps are mistakes only if the parts are `complete`."""
+    """The written order is kept if it can be. Gaps count only if the parts are `complete`."""
     equations = [part.equation for part in parts]
     found = [region_of(each.subscripts, each.ranges, scope.size_values) for each in equations]
     regions = {place: region for place, region in enumerate(found) if region}
@@ -61,7 +61,9 @@ def _refuse_overlaps(
     for one, other in overlaps(regions):
         shared = regions[one].common(regions[other]) or regions[one]
         first = scope.line(parts[one].left)
-        message = f"{element_text(name, shared.corner)} is already defined on line {first}"
+        whole = len(regions) == 2 and regions[0] == regions[1] and parts[one].equation.ranges
+        what = name if whole else element_text(name, shared.corner)
+        message = f"{what} is already defined on line {first}"
         hint = "an equation is not an assignment: give each value a signal of its own"
         if signal.shape and regions[one] != regions[other]:
             hint = "narrow one of them with a range, as in `for i = 2..n`"
@@ -107,5 +109,5 @@ def _reads_itself(scope: Scope, signal: Signal, read: Read) -> Refusal:
         hint = "start the taps one step later"
     elif signal.shape and "_" in scope.quote(read.span).removeprefix(name):
         hint += "; in the same step an element can read only earlier ones, as in sum_{j=1}^{i-1}"
-    message = f"{name}[{now}] depends on itself with no delay: {name} -> {name}"
+    message = f"{name}[{now}] reads itself, which is a cycle with no delay in it: {name} -> {name}"
     return Refusal(message, read.span, hint)

@@ -14,6 +14,13 @@ from nsmgen.syntax.letters import weight_name, weight_text
 from nsmgen.syntax.tree import Refusal
 from nsmgen.whole import ZERO, Whole
 
+_TIME_WORDS = {
+    **dict.fromkeys(("prev", "previous", "old", "last"), "{}[t-1]"),
+    **dict.fromkeys(("next", "new"), "{}[t+1]"),
+    "dot": "{}' on the left of its equation",
+    "init": "`init {} = ...`",
+}
+
 
 def head_span(scope: Scope, node: tree.Name) -> Span:
     """The name and its scripts, without its time or arguments."""
@@ -71,8 +78,17 @@ def wrong_count(scope: Scope, node: tree.Name, shape: Shape) -> Refusal:
         hint = f"digits form one number: separate subscripts with commas, as in {name}_{{1,2}}"
     elif count > len(shape):
         hint += "; each letter is an index, and an index is never multiplied"
-    guess = similar(scope, word) if len(word) > len(name) + 2 else ""
-    return Refusal(message, head_span(scope, node), guess or hint)
+    suffix = word[len(name) + 1 :]
+    if len(suffix) > len(shape) + 1 and suffix.isalpha():
+        message, hint = (
+            f"{word} is not declared",
+            similar(scope, word) or f"declare it, or write {name}",
+        )
+        if scope.is_signal(name) and (time := _TIME_WORDS.get(suffix)):
+            hint = f"write {time.format(name)}"
+    elif not shape:
+        hint = (suffix and similar(scope, word, "size", "const", "param")) or hint
+    return Refusal(message, head_span(scope, node), hint)
 
 
 def delay_of(indices: Indices, node: tree.Name) -> Whole:
@@ -87,10 +103,7 @@ def delay_of(indices: Indices, node: tree.Name) -> Whole:
             hint = f"time is always t: write {name}{written.replace(letters[0], 't', 1)}"
             hint += f", or {name}_{letters[0]} for an element" if len(written) == 3 else ""
         elif not letters and len(time.items) == 1:
-            hint = (
-                f"a starting value is written `init {name} = ...`, and an element {name}_1 "
-                "(subscripts count from 1)"
-            )
+            hint = f"the first element is {name}_1, and a starting value is `init {name} = ...`"
         raise Refusal(f"{written} is not a time", time.span, hint)
     for each in tree.names(time):
         index = indices.find(each.name)
@@ -163,6 +176,7 @@ def register_weight(scope: Scope, node: tree.Name) -> Parameter:
 def _signal_shape(scope: Scope, name: str) -> Shape:
     if name not in scope.signals:
         raise AlreadyReported
+    scope.used.add(name)
     return scope.signals[name].shape
 
 
@@ -191,6 +205,7 @@ def weight_value(indices: Indices, node: tree.Name) -> Value:
         lambda at: Read(parameter.name, at + given, span=node.span),
         node.span,
         weight=None if nodes else weight,
+        shaped_by=weight,
     )
 
 
@@ -202,7 +217,7 @@ def _wrong_weight_count(indices: Indices, node: tree.Name, axes: Sequence[Axis])
     )
     hint = "give one subscript for each axis of each superscript; a scalar signal has none"
     last = [indices.find(each.name) for each in tree.names(node.subscripts[-1])]
-    if count == len(axes) + 1 and any(index and index.limits for index in last):
+    if count == len(axes) + 1 and any(index and index.summed for index in last):
         hint = "one more subscript can only be a tap by itself, as in sum_{d=1}^{n} W^{yu}_d u[t-d]"
     elif count < len(axes) and isinstance(node.subscripts[0], tree.Numeral):
         hint = f"digits form one number: separate subscripts with commas, as in {written}_{{1,2}}"

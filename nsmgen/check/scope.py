@@ -30,6 +30,7 @@ class Scope:
     spec: tree.Spec
     mistakes: list[Mistake]
     warnings: list[Mistake] = field(default_factory=list)
+    refusals: int = 0  # with those that only repeat a mistake
     spans: dict[str, Span] = field(default_factory=dict)  # where each name first appears
     used: set[str] = field(default_factory=set)
     sizes: dict[str, Size] = field(default_factory=dict)
@@ -40,6 +41,7 @@ class Scope:
     signals: dict[str, Signal] = field(default_factory=dict)
     definitions: dict[str, Definition] = field(default_factory=dict)
     expansions: dict[str, tuple[int, int]] = field(default_factory=dict)  # size and depth
+    expanded: int = 0  # operations that calls of the spec's functions add, in all
     function_forms: dict[str, tuple[str, tree.Brackets]] = field(default_factory=dict)
 
     def kind(self, name: str) -> str | None:
@@ -75,12 +77,20 @@ class Scope:
         try:
             yield
         except tree.Refusal as refusal:
-            if refusal.mistake not in self.mistakes:
+            self.refusals += 1
+            if not any(self._repeats(refusal.mistake, earlier) for earlier in self.mistakes):
                 self.mistakes.append(refusal.mistake)
-            if len(self.mistakes) >= tree.MOST_MISTAKES:
+            if max(len(self.mistakes), self.refusals // 10) >= tree.MOST_MISTAKES:
                 raise Enough from None
         except AlreadyReported:
             pass
+
+    def _repeats(self, mistake: Mistake, earlier: Mistake) -> bool:
+        """One declaration mends every use of a name, so only its first use is reported."""
+        if mistake.message != earlier.message:
+            return False
+        same_line = self.line(mistake.span) == self.line(earlier.span)
+        return same_line or mistake.message.endswith("is not declared")
 
 
 def shape_text(shape: Shape) -> str:

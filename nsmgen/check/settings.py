@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from difflib import get_close_matches
 
-from nsmgen.check.numbers import Array
+from nsmgen.check.known import Array
 from nsmgen.check.scope import MOST_NUMBERS, NOUNS, Scope
 from nsmgen.errors import UserError
 from nsmgen.functions import ALIASES, BUILT_INS

@@ -5,9 +5,9 @@ from difflib import get_close_matches
 
 from nsmgen.check.scope import Scope
 from nsmgen.errors import Span
-from nsmgen.syntax.letters import python_name
+from nsmgen.syntax.letters import python_name, weight_text
 from nsmgen.syntax.scan import BUILT_IN_NAMES
-from nsmgen.syntax.tree import Name, Refusal
+from nsmgen.syntax.tree import Name, Refusal, names
 
 _PRODUCT = "a matrix is applied to the vector beside it: write A x, or sum_j a_j x_j"
 _FUNCTION_HINTS = {
@@ -50,8 +50,9 @@ def similar(scope: Scope, word: str, *kinds: str) -> str:
     known += sorted(BUILT_IN_NAMES) if not kinds or "def" in kinds else []
     plain = word.lower().replace("_", "")
     close = [name for name in known if name.lower().replace("_", "") == plain]
+    known = [name for name in known if not word.startswith(f"{name}_")]
     if not close and 2 < len(word) < 100:
-        close = get_close_matches(word, known, 1, 0.7)
+        close = get_close_matches(word, known[-1000:], 1, 0.7)
     return f"did you mean {close[0]}?" if close else ""
 
 
@@ -61,8 +62,12 @@ def undeclared(scope: Scope, node: Name) -> Refusal:
         hint = "t is written only in a time, as in x[t-1]; to use the time itself, count it in a "
         return Refusal("t is not a value", node.span, hint + "state: clock[t+1] = clock + 1")
     if node.arguments:
-        hint = _FUNCTION_HINT.get(word.lower()) or similar(scope, word)
-        hint = hint or f"define it, as in `def {word}(a) = tanh(a)`"
+        own = f"a function of your own is defined by `def {word}(a) = ...`"
+        guess = similar(scope, word)
+        hint = _FUNCTION_HINT.get(word.lower()) or (f"{guess} Otherwise, {own}" if guess else own)
+        if [each.name for each in names(node.arguments)] == ["t"]:
+            hint = f"declare the signal, and write its time in square brackets: {name}[t]"
+            return Refusal(f"{name} is not declared", node.span, hint)
         return Refusal(f"there is no function {word}", node.span, hint)
     guess = _habit(scope, node, word) or similar(scope, word)
     if not guess and word != name:
@@ -75,6 +80,8 @@ def _habit(scope: Scope, node: Name, word: str) -> str:
     letter, _, rest = word.partition("_")
     if word == "e":
         return "the number e is exp(1), and its powers are written exp(x)"
+    if word == "Delta":
+        return "a name is one word: declare the step as `const dt = 0.1`, and write dt"
     if word == "inf":
         return "inf is allowed only in a parameter's bounds"
     if word == "in":
@@ -83,11 +90,11 @@ def _habit(scope: Scope, node: Name, word: str) -> str:
         return _FUNCTION_HINT["if"]
     if letter[0] in "WUVb" and len(letter) == 1 and rest and all(map(scope.is_signal, rest)):
         return (
-            f"a weight is written with superscripts, the signal that it computes first: "
-            f"{letter}^{{{rest}}}; or declare it with its shape, as in `param {word}[n, m]`"
+            f"write the weight {weight_text(letter, rest)}, whose first superscript is the signal "
+            f"that it computes; or declare `param {word}[...]` with its shape"
         )
     if 1 < len(node.name) < 5 and all(map(scope.kind, node.name)):
-        return f"leave a space between factors: {' '.join(node.name)}"
+        return f"leave a space between factors: {' '.join(node.name)}{word[len(node.name) :]}"
     return ""
 
 
@@ -109,4 +116,21 @@ def not_a_size(scope: Scope, word: str, span: Span) -> Refusal:
         hint = f"declare it as `size {word} = ...`" if kind in ("const", "param") else ""
         return Refusal(f"{word} is not a size, so it cannot be counted with", span, hint)
     hint = similar(scope, word, "size") or f"declare it: `size {word} = 4`"
+    if word in ("T", "B", "batch", "seq_len"):
+        hint += "; but time and the batch are not part of a shape, and take any length"
     return Refusal(f"the size {word} is not declared", span, hint)
+
+
+def undeclared_target(scope: Scope, left: Name) -> Refusal:
+    name, word = left.name, whole_word(scope, left)
+    indexed = bool(left.subscripts) and len(word) <= len(name) + 2
+    word, shape = (name, "[n]") if indexed else (word, "")
+    hint = f"declare it as `output {word}{shape}`, or as `state` or `hidden`"
+    if not (left.time or left.subscripts or left.primes):
+        hint += f"; a number is written `const {word} = ...`, or `param` if it is learned"
+    rate = re.fullmatch(r"d(\w+?)_?(?:dt)?|(\w+)dot", word)
+    if rate and scope.is_signal(signal := rate[1] or rate[2]):
+        hint = f"a derivative is written {signal}' = ...; for a new signal, declare `hidden {word}`"
+    elif guess := similar(scope, word):
+        hint = f"{guess} Otherwise, {hint}"
+    return Refusal(f"{word} is not declared", left.span, hint)

@@ -1,5 +1,6 @@
 """Expressions that have a shape, and the rules by which they combine without subscripts."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -26,6 +27,7 @@ class Value:
     reads_signal: bool = False
     weight: Weight | None = None  # if this is a whole weight, to be applied to what follows it
     signal: str | None = None  # if this is a whole signal
+    shaped_by: Weight | None = None  # the weight whose first superscript gives this its shape
     applications: int = 0  # how many applied matrices lie inside one another
 
     def spread(self, subscripts: Subscripts) -> Expression:
@@ -58,6 +60,8 @@ def mismatch(scope: Scope, one: Value, other: Value) -> Refusal:
     hint = "elements are paired only between equal shapes; use a weight to go from one to another"
     if scope.extents(one.shape) == scope.extents(other.shape):
         hint = AS_WRITTEN
+    elif one.shaped_by and other.shaped_by:
+        hint = "a weight's first superscript is the signal that it computes: make them the same"
     elif len(one.shape) != len(other.shape):
         hint = "a matrix is applied to the vector after it, as in (A ⊙ B) x; or write subscripts"
     message = f"{_described(scope, one)}, but {_described(scope, other)}"
@@ -73,7 +77,8 @@ def _made_of(
 ) -> Value:
     applications = max((part.applications for part in parts), default=0)
     reads_signal = any(part.reads_signal for part in parts)
-    return Value(shape, at, span, reads_signal, applications=applications)
+    shaped_by = next((part.shaped_by for part in parts if part.shape), None)
+    return Value(shape, at, span, reads_signal, shaped_by=shaped_by, applications=applications)
 
 
 Factor = tuple[str, Value]  # with the operator before it
@@ -94,8 +99,9 @@ def multiply(indices: Indices, factors: Sequence[Factor]) -> Value:
 
 def _product(indices: Indices, row: Sequence[Factor]) -> Value:
     following: list[Factor] = []  # from right to left, so the next factor is the last
-    for operator, value in reversed(row):
-        if following and following[-1][0] != "⊙":
+    operands = _matrix_operands(indices.scope, row)
+    for place, (operator, value) in reversed(list(enumerate(row))):
+        if following and following[-1][0] != "⊙" and place not in operands:
             if value.weight and len(value.weight.superscripts) > 1:
                 value = _apply_weight(indices, value, value.weight, following)
             elif len(value.shape) == 2:
@@ -107,6 +113,18 @@ def _product(indices: Indices, row: Sequence[Factor]) -> Value:
     _refuse_inner_products(indices.scope, following)
     values = [value for _, value in following]
     return elementwise(indices.scope, Product, values, cover(values[0].span, values[-1].span))
+
+
+def _matrix_operands(scope: Scope, row: Sequence[Factor]) -> set[int]:
+    """The places of matrices that a weight is applied to, and which are not applied themselves."""
+    return {
+        place
+        for start, (_, value) in enumerate(row)
+        if value.weight
+        for place, source in enumerate(value.weight.superscripts[1:], start + 1)
+        if len(scope.signals[source].shape) == 2 and place < len(row)
+        if row[place][0] != "⊙" and not row[place][1].weight
+    }
 
 
 def _apply_weight(indices: Indices, value: Value, weight: Weight, following: list[Factor]) -> Value:
@@ -206,8 +224,14 @@ def _refuse_inner_products(scope: Scope, row: Sequence[Factor]) -> None:
                     f"{one} and {other} are both vectors, so this product could be element by "
                     "element or an inner product",
                     cover(vector.span, value.span),
-                    f"write {one} ⊙ {other} (or .*) for the first, and sum_j with subscripts for "
-                    "the second",
+                    f"write {one} ⊙ {other} (or .*) for the first, and sum_j {_at_j(one)} "
+                    f"{_at_j(other)} for the second",
                 )
             vector, known, dotted = value, True, False
         known &= not value.reads_signal
+
+
+def _at_j(vector: str) -> str:
+    if simple := re.fullmatch(r"(\w+|\w+\^\w|\w+\^\{[^}]*\}|\w*\([^()]*\))(\[[^]]*\])?", vector):
+        return f"{simple[1]}_j{simple[2] or ''}"
+    return f"({vector})_j"

@@ -68,12 +68,10 @@ def _name(scope: Scope, node: tree.Name, indices: Mapping[str, str] | None) -> W
         return Whole.of(name)
     if name == "t":
         raise Refusal("t cannot be used here", node.span, "t is written only in a time: x[t-1]")
-    if indices is None or not is_letter(name) or scope.kind(name) == "const":
+    if indices is None or not is_letter(name) or name.isupper() or scope.kind(name) == "const":
         raise not_a_size(scope, name, node.span)
     hint = similar(scope, name, "size") or (
         f"nothing is summed implicitly: write sum_{name} before the product, or put {name} on the "
         "left-hand side"
     )
-    if name.isupper():
-        hint = similar(scope, name, "size") or f"if it is a size, declare it: `size {name} = 4`"
     raise Refusal(f"the index {name} is not bound by the left-hand side or a sum", node.span, hint)

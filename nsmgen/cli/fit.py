@@ -110,7 +110,7 @@ def _number(flag: str, kind: type, metavar: str, text: str) -> Callable[[Decorat
 @click.option("--scheduler", metavar="ADDRESS", help="Run them on a Dask cluster.")
 @_number("--iterations", int, "N", "The most iterations, or passes over the data.")
 @_number("--tolerance", float, "X", "Stop when steps lower the cost by less than this share.")
-@_number("--learning-rate", float, "X", "For adam (0.01) and rtrl (0.02).")
+@_number("--learning-rate", float, "X", "For adam (0.01) and rtrl (0.05).")
 @_number("--batch-size", int, "N", "Records in one of adam's mini-batches.")
 @_number("--truncate", int, "N", "Steps that adam back-propagates through.")
 @_number("--forgetting", float, "X", "For ekf and rtrl: how much of the past each step keeps.")

@@ -36,10 +36,12 @@ def graph_dot(model: Model) -> str:
         *(f"  {_node(signal)}" for signal in model.signals),
     ]
     edges = [(*ends, 'label="∫"') for ends in slopes]
-    for ends, delays in ages.items():
-        edges += [(*ends, "")] if 0 in delays else []
-        if delays - {0}:
-            edges.append((*ends, f'style=dashed, label="{_runs(delays - {0})}"'))
+    edges += [(*ends, "") for ends, delays in ages.items() if 0 in delays]
+    edges += [
+        (*ends, f'style=dashed, label="{_runs(delays - {0})}"')
+        for ends, delays in ages.items()
+        if delays - {0}
+    ]
     edges += [
         (signal.measures, signal.name, 'style=dotted, label="if missing"')
         for signal in model.signals

@@ -103,6 +103,7 @@ def _width(latex: str) -> int:
     latex = re.sub(r"\\(mathit|mathrm|operatorname|text|overline|bar|[bB]ig[lr]|,)", "", latex)
     latex = re.sub(r"\\(?=exp|log|sin|cos|tan|min|max)", "", latex)
     latex = re.sub(r"\\[A-Za-z]+", "x", latex)
+    latex = "".join(c if c.isascii() or c in ACCENTED else "[U+0000]" for c in latex)
     latex = re.sub(r"[_^]\{([^{}]*)\}", lambda script: "x" * (len(script[1]) // 2), latex)
     return len(re.sub(r"[{}\s]", "", re.sub(r" [-+] ", "xxx", latex)))
 
@@ -149,7 +150,7 @@ class LatexPrinter(Printer):
         for equation in self.model.equations:
             left, right = self.sides(equation)
             if equation.differential:
-                left = rf"\frac{{d {self.element(equation.target, equation.subscripts)}}}{{dt}}"
+                left = rf"\frac{{d\,{self.element(equation.target, equation.subscripts)}}}{{dt}}"
             rows.append((left, right))
         return rows
 
@@ -174,12 +175,10 @@ class LatexPrinter(Printer):
     def split(self, name: str) -> tuple[str, list[str]]:
         """A stem and the label below it. `k2` has none if it would look like an element of `k`."""
         found = re.fullmatch(r"([^_]+)_(.+)", name) or re.fullmatch(r"(\D+)(\d+)", name)
-        is_ambiguous = found and found[1] in self.declared and len(found[2]) == 1
-        if (
-            not found
-            or is_ambiguous
-            or ("_" not in name and "_".join(found.groups()) in self.declared)
-        ):
+        if not found or ("_" not in name and "_".join(found.groups()) in self.declared):
+            return _word(name), []
+        is_element = self.shapes.get(found[1]) and re.fullmatch(r"[a-z]|[1-9]\d*", found[2])
+        if is_element and name not in self.model.size_values:
             return _word(name), []
         return _word(found[1]), [_word(found[2], "mathrm")]
 

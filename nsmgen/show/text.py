@@ -202,7 +202,7 @@ class Printer:
         parts = [self.whole(each) for each in subscripts]
         joined = "".join(parts)
         if f"{head}_{joined}" in self.declared:  # with or without braces, that is another name
-            return f"{head}_{{{','.join(parts)}{'+0' * (len(parts) == 1)}}}"
+            return f"{head}_{{({'),('.join(parts)})}}"
         if len(joined) == 1:
             return f"{head}_{joined}"
         sizes = self.model.size_values.keys()

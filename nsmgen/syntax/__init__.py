@@ -2,7 +2,7 @@
 
 from nsmgen.errors import Mistake
 from nsmgen.syntax import tree
-from nsmgen.syntax.complaints import check_spelling, unexpected
+from nsmgen.syntax.complaints import check_spelling, unexpected, with_likelier_cause
 from nsmgen.syntax.nesting import check_nesting
 from nsmgen.syntax.parser import Unexpected, parse_clause
 from nsmgen.syntax.scan import opening_comment, scan
@@ -23,7 +23,8 @@ def parse(text: str) -> tree.Spec:
         try:
             statements.append(_statement(clause, vocabulary))
         except tree.Refusal as refusal:
-            mistakes.append(refusal.mistake)
+            if (mistake := with_likelier_cause(clause, refusal).mistake) not in mistakes:
+                mistakes.append(mistake)
             if len(mistakes) >= tree.MOST_MISTAKES:
                 break
     return tree.Spec(text, opening_comment(text), kinds, tuple(statements), tuple(mistakes))

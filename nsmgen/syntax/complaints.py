@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from difflib import get_close_matches
 
 from nsmgen.syntax.scan import Token
 from nsmgen.syntax.statements import KEYWORDS, Clause
@@ -19,14 +18,14 @@ _HINTS = {
     ("//",): "a comment starts with #, and division is /",
     ("./",): "write /, which is already element by element",
     (".^",): "write ^, which is already element by element",
-    (":", "...", "…", r"\ldots", r"\dots", r"\cdots"): (
-        f"{_RANGE}; a line that ends with an operator goes on by itself"
-    ),
+    (":", "…", r"\ldots", r"\dots", r"\cdots"): _RANGE,
+    ("...",): f"a line that ends with an operator goes on by itself, and {_RANGE}",
     ("|", r"\lvert", r"\vert"): "write abs(x)",
     ("==", "!=", "≠", r"\neq", r"\ne"): "an equation has one =; comparisons are < <= > >=",
     (":=", "->", "←", "≈", r"\leftarrow", r"\gets", r"\approx", r"\equiv"): "write =",
     ("+=", "-=", "*=", "/="): "say what the new value is: x[t] = x[t-1] + ...",
-    ("?", r"\begin", r"\end"): _CHOICE,
+    ("?",): _CHOICE,
+    (r"\begin", r"\end"): f"{_CHOICE}, and write a matrix by rows: [[1, 2], [3, 4]]",
     ("&",): "to join conditions, nest them: where(a > 0, where(b > 0, 1, 0), 0)",
     ("∘", "⊗", "○", r"\circ", r"\otimes"): "write ⊙, \\odot or .* for element by element",
     (r"\top", r"\intercal", "ᵀ", "⊤"): _TRANSPOSE,
@@ -41,11 +40,6 @@ _HINTS = {
     ("\x00", "\ufffd"): "save the file as UTF-8 text",
 }
 _HINT = {symbol: hint for symbols, hint in _HINTS.items() for symbol in symbols}
-_OTHER_KEYWORDS = {
-    "parameter": "param", "parameters": "param", "weight": "param", "weights": "param",
-    "constant": "const", "let": "const", "var": "hidden", "signal": "hidden", "dim": "size",
-    "function": "def", "initial": "init",
-}  # fmt: skip
 _PROGRAM_WORDS = ("import", "from", "class", "return", "end", "while", "if", "else", "for")
 _FORMS = {
     "size": "size n_X = 8, n_H = 2 n_X",
@@ -66,11 +60,14 @@ def check_spelling(clause: Clause) -> None:
     first = clause.tokens[0]
     if not clause.keyword:
         _check_first_word(clause.tokens)
+    elif (word := clause.keyword.text) != clause.kind:
+        hint = f"write {clause.kind}, as in `{_FORMS[clause.kind]}`"
+        raise Refusal(f"`{word}` is not a keyword", clause.keyword.span, hint)
     for before, token, after in zip(
         (first, *clause.tokens), clause.tokens, (*clause.tokens[1:], first), strict=False
     ):
         if token.kind == "BAD":
-            raise _stray(token)
+            raise _stray(clause, token)
         if token.kind == "." and before.kind == "WORD" and after.kind == "WORD" and after.touching:
             hint = f"write plain {after.text}, with nothing before it"
             if after.text in ("T", "t"):
@@ -81,8 +78,24 @@ def check_spelling(clause: Clause) -> None:
             raise Refusal(message, cover(before.span, after.span), hint)
 
 
+def with_likelier_cause(clause: Clause, refusal: Refusal) -> Refusal:
+    """A clause that cannot be parsed and holds a loop over t or an `if` has that for its fault."""
+    tokens = clause.tokens
+    for token, after in zip(tokens, tokens[1:], strict=False):
+        if (token.text, after.text) == ("for", "t"):
+            hint = "remove the loop: every equation holds at every t"
+            return Refusal("a spec has no loop over time", cover(token.span, after.span), hint)
+        if token.text == "if" and any(other.text == "else" for other in tokens):
+            return Refusal("a spec has no `if`", token.span, _CHOICE)
+    return refusal
+
+
+def _form(clause: Clause) -> str:
+    return f"the form is `{_FORMS[clause.kind]}`" if clause.keyword else ""
+
+
 def unexpected(clause: Clause, terminals: Sequence[Token], place: int) -> Refusal:
-    form = f"the form is `{_FORMS[clause.kind]}`" if clause.keyword else ""
+    form = _form(clause)
     last = terminals[max(place - 1, 0)]
     kinds = [terminal.kind for terminal in terminals[:place]]
     if last.kind == "SUM":
@@ -90,7 +103,7 @@ def unexpected(clause: Clause, terminals: Sequence[Token], place: int) -> Refusa
         return Refusal("this sum has no index", last.span, hint)
     if place == len(terminals):
         return _cut_short(clause, terminals, form)
-    token = terminals[place]
+    token, following = terminals[place], terminals[min(place + 1, len(terminals) - 1)]
     message, hint = f"`{token.text}` cannot come here", form
     if token.kind == "_DOTS" or "FOR" in kinds:
         hint = _RANGE
@@ -105,10 +118,10 @@ def unexpected(clause: Clause, terminals: Sequence[Token], place: int) -> Refusa
         message = f"something is missing between `{last.text}` and `{token.text}`"
     elif token.kind == "CLOSE" and last.kind in ("OPEN", "SQUARE", "SUB", "TIME", "CALL"):
         message = "there is nothing inside these brackets"
+    elif token.kind == "_COMMA" and last.kind == following.kind == "NUMBER":
+        hint = "a decimal point is written 0.5, and a list goes in square brackets"
     elif token.kind == "_COMMA" and not clause.keyword:
-        hint = "write one equation a line, for one signal; a decimal point is written 0.5"
-    elif token.kind == "NUMBER" and place == 1:
-        hint = f"a name starts with a letter; {form}"
+        hint = "write one equation a line, for one signal"
     elif token.kind == "OPEN" and place == 2 and clause.kind != "def":
         hint = f"a shape goes in square brackets; {form}"
     elif token.kind == "NAME" and clause.keyword:
@@ -146,22 +159,20 @@ def _check_first_word(tokens: Sequence[Token]) -> None:
             hint = _CHOICE
         raise Refusal(f"a spec has no `{first.text}` statement", first.span, hint)
     if second and len(first.text) > 2 and "_" not in first.text:
-        word = first.text[:100].lower()
-        close = _OTHER_KEYWORDS.get(word) or next(iter(get_close_matches(word, KEYWORDS)), None)
         hint = f"the keywords are {', '.join(KEYWORDS)}; a comment starts with #"
-        if close:
-            hint = f"did you mean {close}? The form is `{_FORMS[close]}`"
         raise Refusal(f"`{first.text}` is not a keyword", first.span, hint)
 
 
-def _stray(token: Token) -> Refusal:
+def _stray(clause: Clause, token: Token) -> Refusal:
+    if command := re.match(r"\\[A-Za-z]+", token.text):
+        name = command.group()
+        hint = _HINT.get(name, f"if {name[1:]} is a name of yours, write it without the backslash")
+        return Refusal(f"the LaTeX command {name} has no meaning in a spec", token.span, hint)
     text, hint = token.text, _HINT.get(token.text, "")
-    if re.match(r"\\[A-Za-z]", text):
-        hint = hint or f"if {text[1:]} is a name of yours, write it without the backslash"
-        return Refusal(f"the LaTeX command {text} has no meaning in a spec", token.span, hint)
-    plain = unicodedata.normalize("NFKC", text)
+    if text == ":" and clause.kind not in ("equation", "init"):
+        hint = _form(clause)
     script = unicodedata.decomposition(text[0]).partition(" ")[0]
     if not hint and script in ("<super>", "<sub>"):
-        hint = f"write {'^' if script == '<super>' else '_'}{plain}"
+        hint = f"write {'^' if script == '<super>' else '_'}{unicodedata.normalize('NFKC', text)}"
     shown = f"`{text}`" if text.isprintable() else f"the character U+{ord(text[0]):04X}"
     return Refusal(f"{shown} has no meaning in a spec", token.span, hint)

@@ -53,9 +53,10 @@ _TOKEN = re.compile(
           \\! | \\(?:left|right|[bB]igg?[lr]?|(?:no)?limits|bf|rm|it|sf|bm|boldsymbol|mbox
                     |math(?:bf|rm|it|sf)|text(?:bf|rm|it)?|operatorname)(?![A-Za-z])[ ]*)
     | (?P<NEWLINE> \n | \\\\)
-    | (?P<NUMBER> (?:[0-9]+(?:\.(?![.*^])[0-9]*)? | \.[0-9]+) (?:[eE][-+]?[0-9]+)?)
+    | (?P<NUMBER> (?<!_) (?:[0-9]+(?:\.(?![.*^])[0-9]*)? | \.[0-9]+) (?:[eE][-+]?[0-9]+)?)
     | (?P<WORD> [A-Za-zé]{_TAIL}* | (?<=_)[0-9]{_TAIL}*)
-    | (?P<BAD> \.\.\. | \./ | \.\^ | [-+*/=!:]= | // | -> | \\[A-Za-z]+\*(?=\{{))
+    | (?P<BAD> \.\.\. | \./ | \.\^ | [-+*/=!:]= | // | ->
+        | \\begin\{{(?:cases|array|[bp]?matrix)\}} (?s:.{{0,300}}?) \\end\{{\w+\}})
     | (?P<prime> \^\\prime | \^\{{\\prime\}})
     | (?P<symbol> \.\. | \.\* | \*\* | [<>]= | [-+*/^_=<>,.'()\[\]{{}}·⊙≤≥])
     | (?P<other> \\[A-Za-z]+ | \\[{{}}] | .)
@@ -63,6 +64,7 @@ _TOKEN = re.compile(
     re.VERBOSE | re.MULTILINE,
 )
 _WORD_TAIL = re.compile(f"{_TAIL}*")
+_FONT = re.compile(r"\\(?:math|text|bold|operator|bm|mbox)[a-z]*\Z")
 
 
 def scan(text: str) -> list[Token]:
@@ -142,6 +144,3 @@ def _without_idle_braces(tokens: Iterator[Token], text: str) -> list[Token]:
         after_numerator = owner == "FRAC"
         kept.append(token)
     return kept
-
-
-_FONT = re.compile(r"\\(?:math|text|bold|operator|bm|mbox)[a-z]*\Z")

@@ -2,12 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 
 from nsmgen.syntax.scan import CLOSER, Token
 from nsmgen.syntax.tree import SIGNAL_KINDS, Refusal
 
 KEYWORDS = ("size", "const", "param", *SIGNAL_KINDS, "def", "init", "integrate")
 OPERATORS = ("+", "-", "*", "/", "^", "**", "·", "⊙", "<", "<=", ">", ">=", "=", "..")
+_OTHER_KEYWORDS = {
+    "parameter": "param", "parameters": "param", "weight": "param", "weights": "param",
+    "constant": "const", "let": "const", "var": "hidden", "signal": "hidden", "dim": "size",
+    "function": "def", "initial": "init",
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -17,12 +23,21 @@ class Clause:
 
     @property
     def kind(self) -> str:
-        return self.keyword.text if self.keyword else "equation"
+        return (self.keyword and meant_keyword(self.keyword.text)) or "equation"
+
+
+def meant_keyword(word: str) -> str | None:
+    """A misspelt keyword still declares its names, so that their uses are not reported too."""
+    if word in KEYWORDS:
+        return word
+    close = get_close_matches(word[:20].lower(), KEYWORDS, 1, 0.75)
+    return _OTHER_KEYWORDS.get(word.lower()) or next(iter(close), None)
 
 
 def clauses(tokens: Sequence[Token]) -> Iterator[Clause]:
     for statement in _statements(tokens):
-        keyword = statement[0] if _is_declaration(statement) else None
+        two_words = [token.kind for token in statement[:2]] == ["WORD", "WORD"]
+        keyword = statement[0] if two_words and meant_keyword(statement[0].text) else None
         body = statement[1:] if keyword else statement
         if len(body) > 1 and body[-1].kind in (",", "."):
             body.pop()
@@ -111,7 +126,7 @@ def _items(tokens: Sequence[Token], split: bool) -> list[list[Token]]:
             items[-1] += rest
         elif ".." in texts and "for" not in texts:
             items[-1] += [replace(comma, kind="WORD", text="for"), *rest]
-        elif split and rest:
+        elif split and rest and rest[0].kind == "WORD":
             items.append(rest)
         else:
             items[-1] += [comma, *rest]

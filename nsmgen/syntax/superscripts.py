@@ -72,9 +72,9 @@ def _not_signals(
     hint = f"{rule}; the signals are {', '.join(signals[:12]) or 'not declared yet'}"
     if pieces := _split(wrong, signals):
         hint = f"separate longer names with commas: {letter}^{{{','.join(pieces)}}}"
-    elif len(names) == 1 and len(wrong) <= 3 and any(each in signals for each in wrong):
-        wrong = next(each for each in wrong if each not in signals)
-    elif close := get_close_matches(wrong[:100], signals, 1):
+    elif len(names) == 1 and len(others := set(wrong) - set(signals)) == 1 < len(wrong):
+        wrong = others.pop()
+    elif close := get_close_matches(wrong[:100], signals[:1000], 1, 0.7):
         hint = f"did you mean {close[0]}?"
     return Refusal(f"the superscript {wrong} of the weight {letter} is not a signal", span, hint)
 

@@ -68,7 +68,7 @@ class Negative:
 
 @dataclass(frozen=True)
 class Factors:
-    """Between each two factors is one of `*`, `·`, `⊙`, `/`, or "" where they stand side by side."""
+    """Between two factors is one of `*`, `·`, `⊙`, `/`, or "" where they stand side by side."""
 
     span: Span
     factors: tuple[Node, ...]

@@ -45,7 +45,7 @@ class Vocabulary:
 
 
 def spellings(tokens: Sequence[Token], place: int) -> Iterator[tuple[str, int]]:
-    """The word at `place`, then each longer name that it prints as (`n_{X}`), with where it ends."""
+    """The word at `place`, then each longer name that it prints as (`n_{X}`), with its end."""
     text, place = tokens[place].text, place + 1
     yield python_name(text), place
     for _ in range(8):
@@ -95,7 +95,7 @@ class _Cutter:
                 self.word()
             elif token.kind == "_":
                 self.subscript()
-            elif token.kind == "[" and self.peek(1).text == "t":
+            elif token.kind == "[" and self.is_time_or_element():
                 self.emit("TIME", self.take())
             else:
                 self.copy(self.take())
@@ -125,6 +125,13 @@ class _Cutter:
 
     def kind_of(self, name: str) -> str | None:
         return "argument" if name in self.arguments else self.vocabulary.kinds.get(name)
+
+    def is_time_or_element(self) -> bool:
+        """Whether the next `[` belongs to what it follows, as in `x^2[t-1]` or `x[t][1]`."""
+        if self.clause.kind not in ("equation", "init"):
+            return False
+        after_time = bool(self.out) and self.out[-1].text == "]" and self.peek().touching
+        return self.peek(1).text == "t" or (after_time and self.peek(2).kind == "]")
 
     def declared(self) -> None:
         *_, (name, end) = spellings(self.clause.tokens, self.place)
@@ -209,15 +216,14 @@ class _Cutter:
             return
         function = kind == "def" or (not kind and name in BUILT_IN_NAMES and name != "pi")
         function_form = self.on_the_left and self.clause.kind == "equation"
-        if function and (name, bracket.kind) != ("sqrt", "["):
-            self.emit("CALL", self.take())
-        elif bracket.kind == "(" and (bracket.touching or function_form):
+        called = function and (name, bracket.kind) != ("sqrt", "[")  # \sqrt[3]{a} is no call
+        if called or (bracket.kind == "(" and (bracket.touching or function_form)):
             self.emit("CALL", self.take())
         elif bracket.kind == "[" and (bracket.touching or kind in SIGNAL_KINDS):
             self.emit("TIME", self.take())
 
     def superscript_words(self) -> list[Token]:
-        """What follows the next `^`, without its braces, if that is nothing but words and commas."""
+        """What follows the next `^`, without its braces, if it is only words and commas."""
         if self.peek(1).kind != "{":
             return [self.peek(1)] if self.peek(1).kind == "WORD" else []
         tokens, place, found = self.clause.tokens, self.place + 2, []
@@ -324,7 +330,6 @@ class _Cutter:
             digits = _DIGITS.match(text, start)
             stop = digits.end() if digits else min(start + next(sizes, 1), len(text))
             if text[start] == "_":
-                # A size that was never declared reads better whole than as letters.
                 hint = "declare it as a size, or separate subscripts with commas: _{i,j}"
                 raise Refusal(f"the subscript {text} is not a size", word.span, hint)
             piece = _slice(word, start, stop)

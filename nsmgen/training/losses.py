@@ -19,12 +19,12 @@ _LEAST_PROBABILITY = 1e-12
 class Loss:
     """Squared error, or the deviance: twice the cross-entropy, less its least possible value.
 
-    A column is the probability of a yes, unless it is `categorical`: one class of several.
+    A column is the probability of a yes, unless it is one of several `classes`.
     """
 
     is_squared: bool
     weights: Floats
-    categorical: NDArray[np.bool_]
+    classes: NDArray[np.int64]
 
     @staticmethod
     def of(module: Module, name: str, weight: Mapping[str, float]) -> Loss:
@@ -36,19 +36,23 @@ class Loss:
             if not 0 <= share < np.inf:
                 raise UserError(f"the weight of {output} must be 0 or more, not {share}")
             weights[places[output]] = share
-        return Loss(name == "squared", weights, np.zeros(len(weights), bool))
+        return Loss(name == "squared", weights, np.ones(len(weights), np.int64))
 
     def with_classes(self, module: Module, prediction: Floats) -> Loss:
         """A vector output whose elements sum to 1, as a softmax's do, is a choice of classes."""
-        categorical = np.zeros_like(self.categorical)
+        classes = np.ones_like(self.classes)
         for where in module.OUTPUTS.values():
             part = prediction[..., where]
-            is_choice = part.shape[-1] > 1 and np.allclose(part.sum(-1), 1, rtol=0, atol=1e-5)
-            categorical[where] = is_choice
-        return replace(self, categorical=categorical)
+            if np.allclose(part.sum(-1), 1, rtol=0, atol=1e-5):
+                classes[where] = part.shape[-1]
+        return replace(self, classes=classes)
 
     def scored(self, target: Floats) -> NDArray[np.bool_]:
         return ~np.isnan(target) & (self.weights > 0)
+
+    def count(self, target: Floats) -> float:
+        """How many values are scored. A choice among classes is one."""
+        return float(self.scored(target).reshape(-1, len(self.classes)).sum(0) @ (1 / self.classes))
 
     def total(self, prediction: Floats, target: Floats) -> float:
         """Infinite where a scored prediction is not a number, or not a probability."""
@@ -56,7 +60,7 @@ class Loss:
             each = np.square(prediction - target)
         else:
             each = _divergence(target, prediction)
-            each += np.where(self.categorical, 0, _divergence(1 - target, 1 - prediction))
+            each += np.where(self.classes > 1, 0, _divergence(1 - target, 1 - prediction))
             each[(prediction < 0) | (prediction > 1)] = np.inf
         total = float(np.where(self.scored(target), each * self.weights, 0).sum())
         return np.inf if np.isnan(total) else total
@@ -66,7 +70,7 @@ class Loss:
         expected curvature 2 f^2, so every loss is a least-squares problem in f J and r."""
         factor = np.sqrt(self.weights)
         if not self.is_squared:
-            variance = prediction * np.where(self.categorical, 1, 1 - prediction)
+            variance = prediction * np.where(self.classes > 1, 1, 1 - prediction)
             factor = factor / np.sqrt(np.maximum(variance, _LEAST_PROBABILITY))
         scored = self.scored(target)
         return np.where(scored, factor * (prediction - target), 0), np.where(scored, factor, 0)

@@ -152,7 +152,7 @@ class Learner:
         self, memory: Memory, rows: Floats, residual: Floats, _scored: NDArray[np.intp]
     ) -> Memory:
         """Down the gradient, normalised so that the rate is the share of an error put right."""
-        rate = self.options.learning_rate or 0.02
+        rate = self.options.learning_rate or 0.05
         power = float((np.square(rows) @ self.variances).sum())
         share = max(1 / memory.learned, 1 - self.options.forgetting)
         level = memory.level + share * (power - memory.level)

@@ -123,7 +123,7 @@ def adam(problem: Problem, theta: Floats, options: Options, monitor: Monitor) ->
                 gradient = np.zeros(len(theta))
                 state = problem.back_propagate(theta, window, state, gradient)[1]
                 gradient = (
-                    gradient / problem.loss.scored(window.y).sum() + 2 * problem.decay * theta
+                    gradient / problem.loss.count(window.y) + 2 * problem.decay * theta
                 )
                 steps += 1
                 mean += 0.1 * (gradient - mean)

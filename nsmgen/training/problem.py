@@ -74,7 +74,7 @@ class Problem:
         self.module, self.records, self.unknowns, self.loss = module, records, unknowns, loss
         self.decay = decay * unknowns.is_drawn
         self.batches = [Batch.of(records, each, module.DTYPE) for each in self._groups()]
-        self.count = sum(int(loss.scored(batch.y).sum()) for batch in self.batches)
+        self.count = round(sum(loss.count(batch.y) for batch in self.batches))
         self.precision = float(np.finfo(module.DTYPE).eps)
 
     def _groups(self) -> list[list[int]]:

@@ -84,6 +84,7 @@ def review(
         notes=[
             *notes,
             *_search_notes(ranked[0], everyone),
+            *(_rival_notes(ranked) if criterion(options) == "validation" else []),
             *_identifiability_notes(attempt, uncertainty, labels, weights),
         ],
         settings=dict(module.SETTINGS),
@@ -139,6 +140,18 @@ def _search_notes(winner: Candidate, everyone: list[Candidate]) -> list[str]:
     if errors := [each.error for each in rivals if each.error]:
         notes.append(f"{len(errors)} of the starts failed, the first because {errors[0]}")
     return notes
+
+
+def _rival_notes(ranked: list[Candidate]) -> list[str]:
+    """Held-out data prefer a needlessly large model about as often as not."""
+    best, *others = [(each.settings, each.result) for each in ranked if each.result]
+    return [
+        f"{', '.join(f'{name}={value}' for name, value in settings.items())} is smaller, and "
+        "within 2% of this loss on the held-out data"
+        for settings, result in others
+        if len(result.theta) < len(best[1].theta)
+        and result.scores["validation"] <= 1.02 * best[1].scores["validation"]
+    ]
 
 
 def _identifiability_notes(

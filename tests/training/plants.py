@@ -30,6 +30,15 @@ x_2[t+1] = c x_2 + u
 y = x_1
 w = g x_2 + 1
 """
+SECOND_ORDER = """
+size   n_X = 4
+input  u[2]
+state  x[n_X]
+output y
+init   x_1 = 1
+x[t] = logistic(W^{xxu} x[t-1] u[t] + W^x)
+y[t] = logistic(W^{yxu} x[t-1] u[t] + W^y)
+"""
 NARMAX = """
 param  a = 0.3, b = 0.5, c = 0
 input  u, ym measures y

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from plants import NARMAX, POLE, TWO_STATES, module, pole_data, two_state_data, values
+from plants import NARMAX, POLE, SECOND_ORDER, TWO_STATES, module, pole_data, two_state_data, values
 from scipy.optimize import least_squares
 from scipy.signal import lfilter
 
@@ -34,7 +34,7 @@ def test_every_method_finds_the_least_squares_optimum(method, tolerance):
 def test_exact_data_give_the_exact_parameters(dtype):
     u, y = pole_data(steps=60, noise=0)
     model = nsmgen.fit(module(POLE, "numpy", dtype), u, y)
-    assert values(model, "a", "b") == approx([0.8, 1], abs=100 * np.finfo(dtype).eps)
+    assert values(model, "a", "b") == approx([0.8, 1], abs=100 * float(np.finfo(dtype).eps))
     assert model.report.stopped == "converged"
 
 
@@ -204,7 +204,7 @@ def test_the_second_order_net_learns_tomitas_fourth_grammar():
         return us, ys
 
     short = [f"{k:0{length}b}" for length in range(1, 8) for k in range(2**length)]
-    net = nsmgen.load("omlin_giles", backend="c", settings={"n_X": 4})
+    net = module(SECOND_ORDER)
     model = nsmgen.fit(
         net, *labelled(short), loss="cross-entropy", decay=1e-6, starts=3, iterations=100
     )

@@ -117,8 +117,8 @@ def test_options_reach_the_fit_and_the_plot_is_drawn():
 
 
 def test_try_prints_a_ranked_table():
-    lines = nsm("fit model.nsm data.csv --rows :40 --fix b --try b=0..1,3 --backend numpy").stdout
-    assert [line.split()[1] for line in lines.splitlines()[1:5]] == ["b", "1", "3", "0"]
+    lines = nsm("fit model.nsm data.csv --rows :40 --fix b --try b=0..1,2 --backend numpy").stdout
+    assert [line.split()[1] for line in lines.splitlines()[1:5]] == ["b", "1", "2", "0"]
 
 
 @pytest.mark.parametrize(

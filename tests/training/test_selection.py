@@ -14,7 +14,7 @@ def second_order(steps):
     return u, lfilter([0, 1], [1, -1.2, 0.6], u) + 0.3 * noise
 
 
-@pytest.mark.parametrize("options", [{}, {"criterion": "aic"}, {"validate": 0.3}])
+@pytest.mark.parametrize("options", [{}, {"criterion": "aic"}])
 def test_selection_finds_the_true_order(options):
     model = nsmgen.fit(module(ARX), *second_order(1000), try_={"n": range(1, 4)}, **options)
     ranking = [each.settings["n"] for each in model.report.candidates]
@@ -22,6 +22,12 @@ def test_selection_finds_the_true_order(options):
     assert model.params["W_yy"] == pytest.approx([1.2, -0.6], abs=0.02)
     assert model.module.SETTINGS == {"n": "2"}
     assert str(model.report).splitlines()[2].split()[:3] == ["1", "2", "3"]
+
+
+def test_validation_rejects_too_low_an_order_and_points_out_a_near_tie():
+    report = nsmgen.fit(module(ARX), *second_order(1000), try_={"n": [1, 2, 3]}, validate=0.3).report
+    assert [each.settings["n"] for each in report.candidates] == ["3", "2", "1"]
+    assert report.notes == ["n=2 is smaller, and within 2% of this loss on the held-out data"]
 
 
 def test_the_result_is_the_same_wherever_it_runs():

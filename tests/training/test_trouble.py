@@ -9,6 +9,7 @@ from nsmgen.training import FitError, FitWarning
 
 
 @pytest.mark.parametrize("method", ["lm", "bfgs", "adam", "ekf"])
+@pytest.mark.filterwarnings("ignore:the input u is constant")
 @pytest.mark.parametrize("steps", [100, 2000])
 def test_a_diverging_start_names_the_signal_and_the_row(method, steps):
     with pytest.raises(FitError, match=r"the start diverges: y reaches 1.07e\+09 at row 32"):

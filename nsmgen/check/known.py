@@ -21,8 +21,8 @@ def known_number(
     check_expansion(scope, expression, node.span)
     value = value_of(scope, expression)
     if value is None:
-        message = f"{scope.quote(node.span)} depends on a parameter, through a function"
-        raise Refusal(message, node.span, "this must be known beforehand")
+        message = f"{scope.quote(node.span)} cannot be worked out beforehand"
+        raise Refusal(message, node.span, "use no sum, and no function that holds a parameter")
     if not math.isfinite(value):
         raise Refusal(f"{scope.quote(node.span)} is {value}, not a finite number", node.span)
     return value, expression
@@ -121,6 +121,9 @@ class Array:
 
 
 def known_array(scope: Scope, node: tree.Node) -> Array:
+    if constant := scope.constants.get(tree.bare_name(node) or ""):
+        scope.used.add(constant.name)
+        return Array(scope.extents(constant.shape), constant.values, node.span)
     values = tuple(
         each.value if isinstance(each, tree.Numeral) else known_number(scope, each)[0]
         for each in list_elements(node)

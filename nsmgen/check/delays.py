@@ -18,24 +18,22 @@ _INTEGRATOR = "(integration)"  # all differential equations are computed togethe
 
 
 def settle_time(scope: Scope, parts: Sequence[WrittenEquation]) -> list[WrittenEquation]:
-    """Make the parts of a signal agree on its time. An output wholly at [t+1] moves to [t]."""
-    name = parts[0].equation.target
-    if scope.kind(name) == "output":
-        parts = [_moved_back(scope, part) for part in parts]
-        if any(part.ahead for part in parts) and not all(part.ahead for part in parts):
-            parts = [
-                replace(part, ahead=False)
-                if part.ahead and not _signal_reads(scope, part) and not part.equation.differential
-                else part
-                for part in parts
-            ]
+    """Record the time that a signal is defined for. An output wholly at [t+1] moves to [t]."""
+    name, form = parts[0].equation.target, _form(parts[0])
     for part in parts:
-        if _form(part) != _form(parts[0]):
-            where = f"{name}{_form(parts[0])} on line {scope.line(parts[0].left)}"
+        if _form(part) != form:
+            where = f"{name}{form} on line {scope.line(parts[0].left)}"
             hint = "all the parts of a signal are written for the same time"
             raise Refusal(
                 f"this defines {name}{_form(part)}, but there is {where}", part.left, hint
             )
+    if scope.kind(name) == "output" and form == "[t+1]" and _is_wholly_ahead(scope, parts):
+        parts = [
+            replace(
+                part, equation=replace(part.equation, body=_now(part.equation.body)), ahead=False
+            )
+            for part in parts
+        ]
     scope.signals[name] = replace(scope.signals[name], ahead=parts[0].ahead)
     return list(parts)
 
@@ -44,29 +42,22 @@ def _form(part: WrittenEquation) -> str:
     return "'" if part.equation.differential else "[t+1]" if part.ahead else "[t]"
 
 
-def _signal_reads(scope: Scope, part: WrittenEquation) -> list[Read]:
-    return [read for read, _ in reads(part.equation.body) if read.name in scope.signals]
-
-
-def _moved_back(scope: Scope, part: WrittenEquation) -> WrittenEquation:
-    found = _signal_reads(scope, part) if _form(part) == "[t+1]" else []
+def _is_wholly_ahead(scope: Scope, parts: Sequence[WrittenEquation]) -> bool:
+    found = [read for part in parts for read, _ in reads(part.equation.body)]
     later = [read for read in found if read.delay == _NEXT]
-    if not later:
-        return part
-    if other := next((read for read in found if read.delay != _NEXT), None):
-        name = part.equation.target
+    others = [read for read in found if read.delay != _NEXT and read.name in scope.signals]
+    if later and others:
+        name = parts[0].equation.target
         message = f"this equation for the output {name}[t+1] reads both [t+1] and other times"
         hint = f"write it for {name}[t], with every time in it one step earlier"
-        raise Refusal(message, other.span, hint, later[0].span)
+        raise Refusal(message, others[0].span, hint, later[0].span)
+    return bool(later)
 
-    def move(expression: Expression) -> Expression:
-        if isinstance(expression, Read):
-            return replace(expression, delay=ZERO)
-        return map_children(expression, move)
 
-    return replace(
-        part, equation=replace(part.equation, body=move(part.equation.body)), ahead=False
-    )
+def _now(expression: Expression) -> Expression:
+    if isinstance(expression, Read):
+        return replace(expression, delay=ZERO)
+    return map_children(expression, _now)
 
 
 def check_delays(
@@ -78,7 +69,9 @@ def check_delays(
         name, signal, written = read.name, model.signal[read.name], scope.quote(read.span)
         if newest < 0 and name in settled:
             hint = "shift every time in the equation back, until the latest is [t]"
-            if signal.role != "input" and not signal.ahead:
+            if read.delay.names - scope.sizes.keys():
+                hint = "start the taps later: a delay cannot be negative"
+            elif signal.role != "input" and not signal.ahead:
                 hint = f"only a signal that is defined at [t+1] can be read there; write {name}[t]"
             raise Refusal(f"{written} reads the future", read.span, hint)
         if oldest - signal.ahead > LONGEST_DELAY:
@@ -158,7 +151,10 @@ def _cycle(model: Model, cycle: list[str], needs: dict[str, dict[str, Span | Non
     hint = f"read one of them a step earlier, as in {read.name}[{'t' if read.ahead else 't-1'}]"
     if measuring := next((signal for signal in signals if signal.measures), None):
         name, output = measuring.name, measuring.measures
-        hint = f"{name} takes {output}'s value where it is missing, so {output}[t] cannot depend on {name}[t]: read {name}[t-1]"
+        hint = (
+            f"{name} takes {output}'s value where it is missing, so {output}[t] cannot depend on "
+            f"{name}[t]: read {name}[t-1]"
+        )
     elif names[1] == _INTEGRATOR:
         hint = "read the integrated signal at [t]"
-    return Refusal(f"these need each other with no delay between them: {path}", span, hint)
+    return Refusal(f"there is a cycle with no delay in it: {path}", span, hint)
