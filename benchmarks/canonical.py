@@ -35,7 +35,9 @@ def main():
             print(f"{path.stem:26}{width:6}{form.stored:9}{form.order:9}{seconds:9.2f}")
     for seed in range(3):
         form, seconds = timed(random_network(seed, signals=300).spec())
-        print(f"{f'300 signals, seed {seed}':26}{'1-3':>6}{form.stored:9}{form.order:9}{seconds:9.2f}")
+        print(
+            f"{f'300 signals, seed {seed}':26}{'1-3':>6}{form.stored:9}{form.order:9}{seconds:9.2f}"
+        )
 
 
 if __name__ == "__main__":

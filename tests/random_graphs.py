@@ -59,7 +59,8 @@ class Network:
 
     def stored(self):
         return sum(
-            width * max((d for each in self.reads.values() for s, d in each if s == name), default=0)
+            width
+            * max((d for each in self.reads.values() for s, d in each if s == name), default=0)
             for name, width in self.widths.items()
         )
 

@@ -138,7 +138,11 @@ def test_known_orders(name):
     text, stored, order, exact_order, feedback_order = KNOWN[name]
     least, exact = canon(text), canon(text, exact=True)
     assert (least.stored, least.order, least.feedback_order) == (stored, order, feedback_order)
-    assert (exact.stored, exact.order, exact.feedback_order) == (stored, exact_order, feedback_order)
+    assert (exact.stored, exact.order, exact.feedback_order) == (
+        stored,
+        exact_order,
+        feedback_order,
+    )
     assert least.exact_start == (order == exact_order)
     assert exact.exact_start
     assert canon(least.text).text == least.text
@@ -456,7 +460,9 @@ def test_the_state_has_the_users_names_and_new_ones_are_explained():
 
 
 def test_a_tie_goes_to_the_signal_declared_state():
-    text = "input u\n{} a\n{} b\noutput y\na = tanh(u + b[t-1])\nb = sin(a)\ny = u cos(b[t-1]) + 0\n"
+    text = (
+        "input u\n{} a\n{} b\noutput y\na = tanh(u + b[t-1])\nb = sin(a)\ny = u cos(b[t-1]) + 0\n"
+    )
     text = text.replace("input u", "input u\nhidden idle\nidle = idle[t-1]")
     assert list(assert_canonical(canon(text.format("hidden", "state"))).STATE) == ["b[t-1]"]
     text = "input u\n{} a\n{} b\noutput y\na = tanh(u[t-1] + b[t-1])\nb = sin(a)\ny = u b\n"
@@ -478,7 +484,12 @@ def test_a_size_that_counted_taps_cannot_be_set_again():
 
 @pytest.mark.parametrize(
     ("name", "machine"),
-    [("omlin_giles", "Mealy"), ("dreyfus_idan", "Moore"), ("tanks_rk4", "Moore"), ("gfgr", "Mealy")],
+    [
+        ("omlin_giles", "Mealy"),
+        ("dreyfus_idan", "Moore"),
+        ("tanks_rk4", "Moore"),
+        ("gfgr", "Mealy"),
+    ],
 )
 def test_mealy_or_moore(name, machine):
     assert canon(case(name)).machine == machine

@@ -122,9 +122,7 @@ def adam(problem: Problem, theta: Floats, options: Options, monitor: Monitor) ->
             for window in _scored_windows(problem, batch, options.truncate):
                 gradient = np.zeros(len(theta))
                 state = problem.back_propagate(theta, window, state, gradient)[1]
-                gradient = (
-                    gradient / problem.loss.count(window.y) + 2 * problem.decay * theta
-                )
+                gradient = gradient / problem.loss.count(window.y) + 2 * problem.decay * theta
                 steps += 1
                 mean += 0.1 * (gradient - mean)
                 square += 0.001 * (np.square(gradient) - square)

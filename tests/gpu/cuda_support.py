@@ -26,9 +26,8 @@ def label(path):
 
 @functools.cache
 def _compile(text, settings):
-    from nsmgen.frontend import read_model
-
     from nsmgen.compiler import to_machine
+    from nsmgen.frontend import read_model
 
     model = read_model(text, settings=dict(settings))
     return model, to_machine(model)

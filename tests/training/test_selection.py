@@ -25,7 +25,9 @@ def test_selection_finds_the_true_order(options):
 
 
 def test_validation_rejects_too_low_an_order_and_points_out_a_near_tie():
-    report = nsmgen.fit(module(ARX), *second_order(1000), try_={"n": [1, 2, 3]}, validate=0.3).report
+    report = nsmgen.fit(
+        module(ARX), *second_order(1000), try_={"n": [1, 2, 3]}, validate=0.3
+    ).report
     assert [each.settings["n"] for each in report.candidates] == ["3", "2", "1"]
     assert report.notes == ["n=2 is smaller, and within 2% of this loss on the held-out data"]
 
