@@ -6,16 +6,15 @@ from pathlib import PurePath
 from nsmgen.check import check
 from nsmgen.errors import Mistake, Span, SpecError
 from nsmgen.model import Model
+from nsmgen.resources import LARGEST_SPEC
 from nsmgen.syntax import parse
-
-LARGEST_FILE = 2**20
 
 
 def read_model(
     text: str, file: str = "model.nsm", settings: Mapping[str, object] | None = None
 ) -> Model:
     """Raises SpecError for mistakes in the text, and UserError for a bad setting."""
-    if len(text) > LARGEST_FILE or len(text.encode(errors="replace")) > LARGEST_FILE:
+    if len(text) > LARGEST_SPEC or len(text.encode(errors="replace")) > LARGEST_SPEC:
         hint = "subscripts and ranges say in one equation what is alike in many"
         mistake = Mistake("the spec is larger than 1 MB, which is the limit", Span(0, 0), hint)
         raise SpecError([mistake], text[:200], file)

@@ -286,7 +286,8 @@ def _fitted(
         elif not shape:
             axes = ", ".join(map(str, value.shape))
             hint = f"declare it as {left.name}[{axes}], or add the elements up with sum_j"
-        message = f"{written} is {shape_text(shape)}, but the right-hand side is {shape_text(value.shape)}"
+        found = shape_text(value.shape)
+        message = f"{written} is {shape_text(shape)}, but the right-hand side is {found}"
         raise Refusal(message, value.span, hint, left.span)
     reader.indices.check_bounds()
     body = value.spread(subscripts)

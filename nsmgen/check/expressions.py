@@ -9,7 +9,15 @@ from nsmgen.check.indices import Axis, Indices
 from nsmgen.check.references import declared_value, delay_of, head_span, shape_of, weight_value
 from nsmgen.check.scope import NOUNS, AlreadyReported, Scope, counted, shape_text
 from nsmgen.check.unknown import undeclared
-from nsmgen.check.values import Subscripts, Value, elementwise, multiply, range_of, scalar
+from nsmgen.check.values import (
+    Operation,
+    Subscripts,
+    Value,
+    elementwise,
+    multiply,
+    range_of,
+    scalar,
+)
 from nsmgen.errors import Span
 from nsmgen.functions import ALIASES, BUILT_INS
 from nsmgen.model import Add, Apply, Argument, Call, Expression, Number, Softmax, Sum
@@ -209,7 +217,7 @@ class Reader:
             message = f"{node.name} takes {counted(arity, 'argument')}, but has {count} here"
             raise Refusal(message, node.span, f"write {signature}")
 
-    def function(self, make: partial[Expression], operands: Sequence[Value], span: Span) -> Value:
+    def function(self, make: Operation, operands: Sequence[Value], span: Span) -> Value:
         for operand in operands:
             if len(operand.shape) == 2 and self.scope.agree(operand.shape[:1], operand.shape[1:]):
                 message = (

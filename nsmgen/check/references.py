@@ -191,7 +191,7 @@ def weight_value(indices: Indices, node: tree.Name) -> Value:
         for place, signal in enumerate(node.superscripts)
         for size in scope.signals[signal].shape
     ]
-    nodes = node.subscripts
+    nodes: Sequence[tree.Node] = node.subscripts
     last = indices.find(tree.bare_name(nodes[-1]) or "") if nodes else None
     tap = last if last and last.tap and len(nodes) in (1, len(axes) + 1) else None
     nodes = subscript_nodes(nodes[:-1] if tap else nodes, len(axes))

@@ -44,13 +44,13 @@ def range_of(index: Whole, size: Whole) -> Range:
 
 
 def elementwise(scope: Scope, operation: Operation, operands: Sequence[Value], span: Span) -> Value:
-    first, *others = [operand for operand in operands if operand.shape] or [None]
-    for other in others:
-        if first and other and not scope.agree(first.shape, other.shape):
-            raise mismatch(scope, first, other)
+    arrays = [operand for operand in operands if operand.shape]
+    for other in arrays[1:]:
+        if not scope.agree(arrays[0].shape, other.shape):
+            raise mismatch(scope, arrays[0], other)
     return _made_of(
         operands,
-        first.shape if first else (),
+        arrays[0].shape if arrays else (),
         lambda at: operation(tuple([operand.spread(at) for operand in operands])),
         span,
     )
