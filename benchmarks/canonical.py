@@ -1,4 +1,4 @@
-"""Time the canonical form, from a spec's text to the text of its form.
+"""Time the canonical form, from a spec's text to the text of its form, in CPU seconds.
 
 python benchmarks/canonical.py
 """
@@ -17,9 +17,9 @@ from random_graphs import random_network  # noqa: E402
 
 
 def timed(text, settings=None):
-    start = time.perf_counter()
+    start = time.process_time()
     form = canonical_form(read_model(text, settings=settings))
-    return form, time.perf_counter() - start
+    return form, time.process_time() - start
 
 
 def main():

@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from random_specs import random_spec
+from test_random_specs import seeds
 
 import nsmgen
 from nsmgen.cli import main
@@ -64,7 +66,7 @@ def assert_same_machine(text, form, steps=9):
 
 
 def generic(*equations, output="y"):
-    """Scalar equations in which each `F(a, b)` is a net of its own, too wide to be worth cutting."""
+    """Scalar equations in which each `F(a, b)` is its own net, too wide to be worth cutting."""
     weights = []
 
     def weight():
@@ -248,7 +250,7 @@ CONSTRUCTS = {
         """,
     ),
     "parts that move apart in time": (
-        3,
+        4,
         """
         input u
         state x[2]
@@ -493,6 +495,26 @@ def test_a_size_that_counted_taps_cannot_be_set_again():
 )
 def test_mealy_or_moore(name, machine):
     assert canon(case(name)).machine == machine
+
+
+def test_the_librarys_moore_machines_read_only_the_updated_state():
+    for name in "elman", "williams_zipser", "second_order_moore", "radial_basis":
+        assert "call it Moore" in str(nsmgen.canon(name)), name
+    for name in "omlin_giles", "robinson_fallside", "jordan", "narx", "recurrent_cascade":
+        assert "Moore" not in str(nsmgen.canon(name)), name
+
+
+def test_a_size_derived_from_a_number_of_taps_becomes_a_number():
+    text = "size m = 2, n = m + 1\ninput u[n]\noutput y[n]\ny = u[t-m]"
+    form = canon(text)
+    assert "n = 3" in form.text
+    assert_same_machine(text, form)
+
+
+@pytest.mark.parametrize("seed", seeds(10))
+def test_random_specs_of_the_whole_language(seed):
+    text = random_spec(seed)
+    assert_same_machine(text, canon(text, exact=True), steps=7)
 
 
 def test_a_start_too_long_to_write_costs_state_and_says_so(monkeypatch):

@@ -10,7 +10,10 @@ from nsmgen.errors import UserError
 from nsmgen.files import write_atomically
 from nsmgen.rewrite.canonical import canonical_form
 
-KEYS = "stored", "order", "least_order", "feedback_order", "machine", "exact_start", "recomputed"
+KEYS = (
+    *("stored", "order", "least_order", "feedback_order"),
+    *("machine", "moore_after_update", "exact_start", "recomputed", "text"),
+)
 
 
 @click.command("canon")
@@ -41,7 +44,7 @@ def command(
     if output:
         write_atomically(output, form.text)
     if as_json:
-        print_json({key: getattr(form, key) for key in (*KEYS, "text")})
+        print_json({key: getattr(form, key) for key in KEYS})
     elif output:
         click.echo(form)
     else:

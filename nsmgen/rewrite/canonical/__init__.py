@@ -11,7 +11,7 @@ legend   says what each new signal stands for
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Literal
@@ -43,6 +43,7 @@ class CanonicalForm:
     least_order: int  # less than `order` only where the start of that form is too long to write
     feedback_order: int  # with past inputs not counted
     machine: Literal["Mealy", "Moore"]
+    moore_after_update: bool  # whether the output reads only the state that the step has updated
     recomputed: tuple[str, ...] = ()  # the signals whose own `init` this form cannot hold
 
     @property
@@ -58,6 +59,8 @@ class CanonicalForm:
             f"  order              {self.order:,}",
             f"  feedback order     {self.feedback_order:,} (past inputs not counted)",
         ]
+        if self.machine == "Mealy" and self.moore_after_update:
+            lines.append("The output reads only the updated state, so many authors call it Moore.")
         if self.recomputed:
             lines.append(
                 f"The start is not exact: the past of {_listed(self.recomputed)} is recomputed "
@@ -83,7 +86,8 @@ def canonical_form(model: Model, *, exact: bool = False) -> CanonicalForm:
     graphs = list(_graphs(discrete))
     order, graph = _smallest(graphs, exact) if stored else (0, graphs[0])
     feedback = min(map(feedback_order, graphs)) if order else 0
-    form = CanonicalForm(model, "", stored, order, order, feedback, _machine(graphs[0]))
+    kind = _machine(graphs[0]), _reads_only_updated_state(graphs[0], depths)
+    form = CanonicalForm(model, "", stored, order, order, feedback, *kind)
     has_unit_delays = max(depths.values(), default=0) <= 1
     if order < stored or not has_unit_delays:
         cut, canonical = _reduce(graph, graphs[0], exact, is_minimal=order == stored)
@@ -122,6 +126,20 @@ def _machine(graph: Graph) -> Literal["Mealy", "Moore"]:
     latencies = graph.latencies()
     outputs = (each for each in graph.model.signals if each.role == "output" and not each.ahead)
     return "Mealy" if any(latencies.get(each.name) == 0 for each in outputs) else "Moore"
+
+
+def _reads_only_updated_state(graph: Graph, depths: Mapping[str, int]) -> bool:
+    signals = graph.model.signals
+    seen = {each.name for each in signals if each.role == "state" and depths[each.name]}
+    waiting = [(each.name, int(each.ahead)) for each in signals if each.role == "output"]
+    while waiting:
+        name, age = waiting.pop()
+        if age or graph.nodes[name].kind == "input":
+            return False
+        if name not in seen:
+            seen.add(name)
+            waiting += graph.nodes[name].edges
+    return True
 
 
 def _reduce(graph: Graph, written: Graph, exact: bool, is_minimal: bool) -> tuple[Cut, Model]:

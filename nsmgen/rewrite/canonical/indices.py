@@ -42,6 +42,7 @@ class Indices:
 
     def __init__(self, model: Model) -> None:
         self.sizes = model.size_values
+        self.emptiness: dict[Scope, bool] = {}
         declared = declared_names(model)
         self.letters = sorted(
             (each for each in LETTERS if each not in self.sizes), key=declared.__contains__
@@ -85,7 +86,9 @@ class Indices:
         return extremes(whole.substitute(self.sizes), (r.substitute(self.sizes) for r in scope))
 
     def is_empty(self, scope: Scope) -> bool:
-        return is_empty(each.substitute(self.sizes) for each in scope)
+        if scope not in self.emptiness:
+            self.emptiness[scope] = is_empty(each.substitute(self.sizes) for each in scope)
+        return self.emptiness[scope]
 
     def is_box(self, ranges: Iterable[Range]) -> bool:
         """Whether no range ends at an index."""
@@ -114,7 +117,14 @@ def _names(expression: Expression) -> Iterator[str]:
 
 
 def bind(subscripts: Iterable[Whole], binding: Binding) -> Subscripts:
-    return tuple(each.substitute(binding) for each in subscripts)
+    return tuple(_bound(each, binding) for each in subscripts)
+
+
+def _bound(subscript: Whole, binding: Binding) -> Whole:
+    match subscript.terms:
+        case [[[index], 1]]:  # nearly all are a bare index, and arithmetic is slow
+            return binding.get(index, subscript)
+    return subscript.substitute(binding)
 
 
 def subscripts_of(scope: Scope) -> Subscripts:

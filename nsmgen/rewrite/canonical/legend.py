@@ -36,6 +36,10 @@ def legend(cut: Cut, meanings: Mapping[str, Meaning]) -> dict[str, str]:
     return {name: f"{left:{width}}  is {right}" for name, (left, right) in rows.items()}
 
 
+def _shortened(text: str) -> str:
+    return shorten(text, WIDTH, placeholder=" ...")
+
+
 class _Describer:
     def __init__(self, cut: Cut) -> None:
         self.cut, self.graph = cut, cut.graph
@@ -47,19 +51,18 @@ class _Describer:
         at = subscripts_of(axes)
         if node.kind == "sum":
             terms = [term for deadline, term in self.cut.summands[node.name] if deadline >= time]
-            held = self.expand(total(terms[:MOST_TERMS]), node, time, at, axes)
-            text = self.text(held, is_cut=len(terms) > MOST_TERMS)
-            text += f", part of a sum for {node.owner.name}"
+            for count in range(min(len(terms), MOST_TERMS), 0, -1):
+                text = self.printer.text(self.expand(total(terms[:count]), node, time, at, axes))
+                text += " + ..." * (count < len(terms))
+                if len(text) <= WIDTH:
+                    break
+            text = f"{_shortened(text)}, part of a sum for {node.owner.name}"
         else:
-            text = self.text(self.written(node, time, at, axes))
+            text = _shortened(self.printer.text(self.written(node, time, at, axes)))
         if meaning.is_register:
             at = (Whole.of(1), *at)
             text += ", and each later element is a step older"
         return self.printer.element(name, at) + "[t]", text
-
-    def text(self, expression: Expression, is_cut: bool = False) -> str:
-        text = self.printer.text(expression) + " + ..." * is_cut
-        return shorten(text, WIDTH, placeholder=" ...")
 
     def written(self, node: Node, time: int, at: Subscripts, scope: Scope) -> Expression:
         if not node.is_named:

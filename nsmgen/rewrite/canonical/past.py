@@ -71,6 +71,7 @@ class Past:
         for init in reversed(cut.graph.model.inits):
             self.inits.setdefault(init.target, []).append(init)
         self.known: dict[tuple[str, int, Subscripts, Scope], Expression] = {}
+        self.bindings: dict[tuple[Subscripts, Scope, Subscripts, Scope], Binding | None] = {}
         self.measured: dict[int, tuple[Expression, int, int]] = {}
         self.symbols = self.steps = self.depth = 0
 
@@ -145,14 +146,23 @@ class Past:
         """The body of the first part that holds these elements, and its indices there."""
         for part in parts:
             self.spend()
-            binding, margins = locate(part, subscripts)
-            bounds = [self.indices.extremes(margin, scope) for margin in margins]
-            if all(high >= 0 for _, high in bounds):
-                for margin, (low, _) in zip(margins, bounds, strict=True):
-                    if low < 0:
-                        raise self.split(margin, scope)
+            key = part.subscripts, part.ranges, subscripts, scope
+            if key not in self.bindings:
+                self.bindings[key] = self.binding(part, subscripts, scope)
+            if (binding := self.bindings[key]) is not None:
                 return part.body, binding
         return None
+
+    def binding(self, part: Part, subscripts: Subscripts, scope: Scope) -> Binding | None:
+        """None if the part holds none of the elements. If it holds only some, they are split."""
+        binding, margins = locate(part, subscripts)
+        bounds = [self.indices.extremes(margin, scope) for margin in margins]
+        if any(high < 0 for _, high in bounds):
+            return None
+        for margin, (low, _) in zip(margins, bounds, strict=True):
+            if low < 0:
+                raise self.split(margin, scope)
+        return binding
 
     def split(self, margin: Whole, scope: Scope) -> _Split:
         """Split where the margin changes sign, or else peel a value off the outermost index."""

@@ -15,6 +15,7 @@ from nsmgen.model import (
     Model,
     Number,
     Read,
+    Size,
     Softmax,
     Sum,
     children,
@@ -127,6 +128,8 @@ def _with_fixed_sizes(model: Model, names: set[str]) -> Model:
                 return item.substitute(values)
             case Read(name) if name in values:
                 return Number(float(values[name]))
+            case Size(name, value, definition) if definition and not any(reads(fix(definition))):
+                return Size(name, value)
             case tuple():
                 return tuple(map(fix, item))
         if is_dataclass(item) and not isinstance(item, type):
