@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -47,13 +48,20 @@ class Mistake:
         window = slice(max(column - 120, 0), column + 120)
         margin = " " * (len(str(line)) + 1)
         lines = [
-            f"{self.severity}: {self.message}",
+            f"{self.severity}: {_shortened(self.message)}",
             f"{margin}--> {file}:{line}:{column}",
             f"{margin} |",
             f" {line} | {source[window]}".rstrip(),
             f"{margin} | {''.join(marks[window])}".rstrip(),
         ]
-        return "\n".join(lines + ([f"{margin} = hint: {self.hint}"] if self.hint else []))
+        if self.hint:
+            lines.append(f"{margin} = hint: {_shortened(self.hint)}")
+        return "\n".join(lines)
+
+
+def _shortened(sentence: str) -> str:
+    """A message repeats the user's words, which may be of any length."""
+    return re.sub(r"(\S{80})\S+", r"\1...", sentence)
 
 
 class SpecError(UserError):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from graphlib import CycleError, TopologicalSorter
 
 from nsmgen.check.equations import WrittenEquation
@@ -9,11 +10,10 @@ from nsmgen.check.scope import Scope
 from nsmgen.errors import Span
 from nsmgen.model import Equation, Expression, Model, Read, map_children, reads
 from nsmgen.syntax.tree import Refusal
-from nsmgen.timing import signal_reads
-from nsmgen.whole import ZERO, Whole
+from nsmgen.timing import is_empty, signal_reads
+from nsmgen.whole import extremes
 
 LONGEST_DELAY = 100_000
-_NEXT = Whole.of(-1)
 _INTEGRATOR = "(integration)"  # all differential equations are computed together
 
 
@@ -28,12 +28,7 @@ def settle_time(scope: Scope, parts: Sequence[WrittenEquation]) -> list[WrittenE
                 f"this defines {name}{_form(part)}, but there is {where}", part.left, hint
             )
     if scope.kind(name) == "output" and form == "[t+1]" and _is_wholly_ahead(scope, parts):
-        parts = [
-            replace(
-                part, equation=replace(part.equation, body=_now(part.equation.body)), ahead=False
-            )
-            for part in parts
-        ]
+        parts = [_moved_back(scope, part) for part in parts]
     scope.signals[name] = replace(scope.signals[name], ahead=parts[0].ahead)
     return list(parts)
 
@@ -43,9 +38,14 @@ def _form(part: WrittenEquation) -> str:
 
 
 def _is_wholly_ahead(scope: Scope, parts: Sequence[WrittenEquation]) -> bool:
-    found = [read for part in parts for read, _ in reads(part.equation.body)]
-    later = [read for read in found if read.delay == _NEXT]
-    others = [read for read in found if read.delay != _NEXT and read.name in scope.signals]
+    later, others, sizes = [], [], scope.size_values
+    for part in parts:
+        for read, ranges in reads(part.equation.body, part.equation.ranges):
+            nest = [each.substitute(sizes) for each in ranges]
+            if read.name in scope.signals and not is_empty(nest):
+                least, greatest = extremes(read.delay.substitute(sizes), nest)
+                later += [read] if least == -1 else []
+                others += [read] if (least, greatest) != (-1, -1) else []
     if later and others:
         name = parts[0].equation.target
         message = f"this equation for the output {name}[t+1] reads both [t+1] and other times"
@@ -54,10 +54,15 @@ def _is_wholly_ahead(scope: Scope, parts: Sequence[WrittenEquation]) -> bool:
     return bool(later)
 
 
-def _now(expression: Expression) -> Expression:
-    if isinstance(expression, Read):
-        return replace(expression, delay=ZERO)
-    return map_children(expression, _now)
+def _moved_back(scope: Scope, part: WrittenEquation) -> WrittenEquation:
+    body = _earlier(scope, part.equation.body)
+    return replace(part, equation=replace(part.equation, body=body), ahead=False)
+
+
+def _earlier(scope: Scope, expression: Expression) -> Expression:
+    if isinstance(expression, Read) and expression.name in scope.signals:
+        return replace(expression, delay=expression.delay + 1)
+    return map_children(expression, partial(_earlier, scope))
 
 
 def check_delays(

@@ -170,17 +170,25 @@ class Reader:
         return multiply(self.indices, list(zip(operators, self.values(factors), strict=True)))
 
     def spaced_form(self, head: tree.Node, following: tree.Node) -> tree.Name | None:
-        """A signal in function form, with a space before its arguments."""
+        """A signal in function form, with a space or a power before its arguments."""
+        if isinstance(head, tree.Power) and self.form_call(head.base, following):
+            hint = "write the power after the arguments for the first, and * for the second"
+            message = "these could be the arguments of the signal, or a factor"
+            raise Refusal(message, following.span, hint, head.span)
+        call = self.form_call(head, following)
+        if call and len(tree.parts(following)) == 1:
+            hint = "remove the space for the first, and write * for the second"
+            message = f"this could be {call.name} with its argument, or a product"
+            raise Refusal(message, call.span, hint)
+        return call
+
+    def form_call(self, head: tree.Node, following: tree.Node) -> tree.Name | None:
         if not (isinstance(head, tree.Name) and isinstance(following, tree.Brackets)):
             return None
         form = self.scope.function_forms.get(head.name)
         if not form or head.time or head.arguments or not self.same_arguments(following, form[1]):
             return None
-        span = tree.cover(head.span, following.span)
-        if len(following.items) == 1:
-            hint = "remove the space for the first, and write * for the second"
-            raise Refusal(f"this could be {head.name} with its argument, or a product", span, hint)
-        return replace(head, span=span, arguments=following)
+        return replace(head, span=tree.cover(head.span, following.span), arguments=following)
 
     def call(self, node: tree.Name) -> Value:
         scope, name = self.scope, node.name
@@ -191,6 +199,10 @@ class Reader:
             return scalar(Call("pi", ()), node.span)
         if not node.arguments or node.subscripts or node.time:
             hint = f"write {name}(x), with any subscript inside and any power after: {name}(x_i)^2"
+            if name == "sqrt":
+                hint = "write sqrt(x), and another root as a power: x^{1/3}"
+            elif name in _SIGNATURES:
+                hint = f"write {_SIGNATURES[name]}; nest it to compare more than two values"
             raise Refusal(f"{name} is a function, so brackets must follow it", node.span, hint)
         items = node.arguments.items
         if defined:

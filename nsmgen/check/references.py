@@ -99,7 +99,9 @@ def delay_of(indices: Indices, node: tree.Name) -> Whole:
     if len(time.items) > 1 or "t" not in letters:
         written = scope.quote(time.span)
         hint = f"write {name}[t] or {name}[t-1]; an element is {name}_i or {name}_1"
-        if len(time.items) == 1 and letters and not indices.find(letters[0]):
+        if any(map(scope.is_signal, letters)):
+            hint = f"square brackets after a signal hold its time; for a product, {name} * (...)"
+        elif len(time.items) == 1 and letters and not indices.find(letters[0]):
             hint = f"time is always t: write {name}{written.replace(letters[0], 't', 1)}"
             hint += f", or {name}_{letters[0]} for an element" if len(written) == 3 else ""
         elif not letters and len(time.items) == 1:

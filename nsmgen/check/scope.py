@@ -1,5 +1,6 @@
 """What is known of a spec while it is being checked: its declarations, and the mistakes so far."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -52,7 +53,8 @@ class Scope:
 
     def quote(self, span: Span) -> str:
         """The spec's own words, on one short line."""
-        text = " ".join(self.spec.text[span.start : min(span.stop, span.start + 200)].split())
+        written = self.spec.text[span.start : min(span.stop, span.start + 200)]
+        text = " ".join(re.sub(r"\\(left|right)\b", "", written).split())
         return text if len(text) <= 40 else f"{text[:36].rstrip()} ..."
 
     def line(self, span: Span) -> int:

@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 from nsmgen.check.scope import Scope
 from nsmgen.errors import Span
-from nsmgen.syntax.letters import python_name, weight_text
+from nsmgen.syntax.letters import GREEK, python_name, weight_text
 from nsmgen.syntax.scan import BUILT_IN_NAMES
 from nsmgen.syntax.tree import Name, Refusal, names
 
@@ -35,6 +35,7 @@ _FUNCTION_HINTS = {
 }
 _FUNCTION_HINT = {name: hint for names, hint in _FUNCTION_HINTS.items() for name in names}
 _WORD = re.compile(r"\w*")
+_LETTER = re.compile("|".join([*GREEK, "."]))
 
 
 def whole_word(scope: Scope, node: Name) -> str:
@@ -93,8 +94,9 @@ def _habit(scope: Scope, node: Name, word: str) -> str:
             f"write the weight {weight_text(letter, rest)}, whose first superscript is the signal "
             f"that it computes; or declare `param {word}[...]` with its shape"
         )
-    if 1 < len(node.name) < 5 and all(map(scope.kind, node.name)):
-        return f"leave a space between factors: {' '.join(node.name)}{word[len(node.name) :]}"
+    letters = _LETTER.findall(node.name)
+    if 1 < len(letters) < 5 and all(scope.kind(each) or each == "pi" for each in letters):
+        return f"leave a space between factors: {' '.join(letters)}{word[len(node.name) :]}"
     return ""
 
 

@@ -140,6 +140,10 @@ def _cut_short(clause: Clause, terminals: Sequence[Token], form: str) -> Refusal
         span = cover(clause.tokens[0].span, last.span)
         hint = "to go on from the line above, end that line or start this one with an operator"
         return Refusal("this statement has no =", span, form or hint)
+    if "FRAC" in kinds:
+        form = "a fraction has two pairs of braces: \\frac{a}{b}"
+    elif "SUM" in kinds:
+        form = "a sum is followed by what it adds up: sum_{j=1}^{n} x_j"
     return Refusal("this statement ends too soon", last.span, form)
 
 

@@ -190,6 +190,10 @@ class _Builder(lark.Transformer[lark.Token, tree.Statement]):
         return tree.Numeral(_span(*items), value)
 
     def fraction(self, items: list[Any]) -> Brackets:
+        for side in items[1:]:
+            if isinstance(side, tree.Numeral) and side.span.stop - side.span.start > 1:
+                message = "without braces, \\frac takes only the first digit of this number"
+                raise Refusal(message, side.span, "write \\frac{1}{2}")
         quotient = tree.Factors(_span(*items), (items[1], items[2]), ("/",))
         return Brackets(quotient.span, "\\frac", (quotient,))
 

@@ -47,13 +47,14 @@ _TOKEN = re.compile(
           ^[ \t]*(?:%.*|&) | \#.* | [ \t~]+ | &(?=[ \t]*=) | (?<==)[ \t]*&
         | \$+\s*[,.]?[ \t]*\((?:[A-Z]\.?)?\d[\w.]*\)[ \t]*[,.]?[ \t]*(?=$|\#) | \$+
         | \\[,;:> \[\]()] | \\(?:begin|end)\{{(?:{_ENVIRONMENT})\*?\}}
-        | \\(?:label|tag|hspace)\*?\{{[^{{}}\n]*\}}
+        | \\(?:label|tag|hspace)\*?\{{[^{{}}\n]*\}} | \\eqno[ ]*\([\w.]*\) | \\(?:left|right)\.
         | \\(?:q?quad|enspace|thinspace|nonumber|notag|displaystyle|textstyle)(?![A-Za-z]))
     | (?P<nothing>
           \\! | \\(?:left|right|[bB]igg?[lr]?|(?:no)?limits|bf|rm|it|sf|bm|boldsymbol|mbox
                     |math(?:bf|rm|it|sf)|text(?:bf|rm|it)?|operatorname)(?![A-Za-z])[ ]*)
-    | (?P<NEWLINE> \n | \\\\)
-    | (?P<NUMBER> (?<!_) (?:[0-9]+(?:\.(?![.*^])[0-9]*)? | \.[0-9]+) (?:[eE][-+]?[0-9]+)?)
+    | (?P<NEWLINE> \n | \\\\(?:\[[-\d.]+[a-z]{{2}}\])?)
+    | (?P<NUMBER> (?<=frac)[0-9]
+        | (?<!_) (?:[0-9]+(?:\.(?![.*^])[0-9]*)? | \.[0-9]+) (?:[eE][-+]?[0-9]+)?)
     | (?P<WORD> [A-Za-zé]{_TAIL}* | (?<=_)[0-9]{_TAIL}*)
     | (?P<BAD> \.\.\. | \./ | \.\^ | [-+*/=!:]= | // | ->
         | \\begin\{{(?:cases|array|[bp]?matrix)\}} (?s:.{{0,300}}?) \\end\{{\w+\}})

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
+from nsmgen.syntax.nesting import DEEPEST, too_deep
 from nsmgen.syntax.scan import CLOSER, Token
 from nsmgen.syntax.tree import SIGNAL_KINDS, Refusal
 
@@ -50,6 +51,8 @@ def check_brackets(tokens: Sequence[Token]) -> None:
     for token in tokens:
         if token.kind in CLOSER:
             opened.append(token)
+            if len(opened) > 2 * DEEPEST:  # too deep however it is counted, so not worth parsing
+                raise too_deep(opened[DEEPEST].span)
         elif token.kind in CLOSER.values():
             if not opened:
                 hint = "remove it, or add the bracket that it should close"

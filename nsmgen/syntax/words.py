@@ -330,7 +330,7 @@ class _Cutter:
             digits = _DIGITS.match(text, start)
             stop = digits.end() if digits else min(start + next(sizes, 1), len(text))
             if text[start] == "_":
-                hint = "declare it as a size, or separate subscripts with commas: _{i,j}"
+                hint = "leave a space between factors (a_i b_j), or declare it as a size"
                 raise Refusal(f"the subscript {text} is not a size", word.span, hint)
             piece = _slice(word, start, stop)
             yield Token("NUMBER" if digits else "NAME", python_name(piece.text), piece.span)
