@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from nsmgen.data import binary, text
 from nsmgen.data.table import Table
 
 __all__ = ["Table", "read_table"]
@@ -10,8 +11,6 @@ __all__ = ["Table", "read_table"]
 
 def read_table(path: str | os.PathLike[str]) -> Table:
     """The name's ending says what kind of file it is; any unknown ending means text."""
-    from nsmgen.data import binary, text
-
     readers = {
         ".mat": binary.read_matlab,
         ".npz": binary.read_numpy,

@@ -19,13 +19,13 @@ def read_matlab(content: bytes, file: str) -> Table:
 
     if content.startswith(b"MATLAB 7.3"):
         raise UserError(f"{file} is in MATLAB's 7.3 format; save it again with the option -v7")
-    with _refusing(file, "MATLAB file"):
+    with _refusing(file, "a MATLAB file"):
         variables = loadmat(io.BytesIO(content), simplify_cells=True)
     return _of_arrays(file, variables)
 
 
 def read_numpy(content: bytes, file: str) -> Table:
-    with _refusing(file, "NumPy file of numbers"):
+    with _refusing(file, "a NumPy file of numbers"):
         loaded = np.load(io.BytesIO(content), allow_pickle=False)
         variables = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
     return _of_arrays(file, variables)
@@ -36,7 +36,7 @@ def read_workbook(content: bytes, file: str) -> Table:
     from openpyxl import load_workbook
 
     sheets: dict[str, list[Row]] = {}
-    with _refusing(file, "Excel workbook"), warnings.catch_warnings(action="ignore"):
+    with _refusing(file, "an Excel workbook"), warnings.catch_warnings(action="ignore"):
         for sheet in load_workbook(io.BytesIO(content), read_only=True, data_only=True).worksheets:
             sheet.reset_dimensions()  # some writers record a wrong size
             values = sheet.iter_rows(values_only=True)
@@ -56,7 +56,7 @@ def _refusing(file: str, kind: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # each library has many kinds, and all mean the same to the user
-        raise UserError(f"{file} cannot be read as a {kind}: {error}") from None
+        raise UserError(f"{file} cannot be read as {kind}: {error}") from None
 
 
 def _of_arrays(file: str, variables: Mapping[str, Any]) -> Table:

@@ -4,50 +4,52 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
-from nsmgen.data.cells import SAMPLE_ROWS, Row, is_missing, is_number, tabulate
+from nsmgen.data.cells import Row, is_missing, is_number, tabulate
 from nsmgen.data.table import Table
 from nsmgen.errors import UserError
 
-_SEPARATORS = ("\t", ";", "|", ",", " ")  # a tie goes to the first
-_ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]  # in order of preference
+_SEPARATORS = ["\t", ";", "|", ",", " "]
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
+_SAMPLE_LINES = 100
 _LEFT_OUT = "#"  # stands for a comment, so that lines keep their numbers
-_COMMENT = re.compile(r"\s*(#(?!N/A)|%)+\s*")
+# A spreadsheet's error, such as #DIV/0!, #N/A or ####, is a cell and starts no comment.
+_COMMENT = re.compile(r"\s*(?!#\W?[A-Z/0]+[!?]|#N/?[A-Z]\b|##+\s*[,;|\t])[#%]+\s*")
 
 
 def read_text(content: bytes, file: str) -> Table:
-    from charset_normalizer import from_bytes
+    import chardet
+    import clevercsv
 
-    readings = from_bytes(content, cp_isolation=_ENCODINGS, threshold=10)
-    decoded = min(readings, key=lambda each: _ENCODINGS.index(each.encoding), default=None)
-    if decoded is None or "\0" in (text := str(decoded)).rstrip("\0"):
-        raise UserError(f"{file} is not text; the other kinds read are .xlsx, .mat, .npz and .npy")
-    lines = io.StringIO(text.lstrip("\ufeff").rstrip("\0\x1a"), newline=None).readlines()
+    encoding = chardet.detect(content, include_encodings=_ENCODINGS)["encoding"]
+    lines = io.TextIOWrapper(io.BytesIO(content), encoding or "utf-8", "replace").readlines()
+    if not encoding or any("\0" in line for line in lines):
+        raise UserError(
+            f"{file} is not text, as it has binary bytes such as NUL; the other kinds read are "
+            ".xlsx, .mat, .npz and .npy"
+        )
     try:
         separator = _separator(lines)
-        rows, numbers = [], []
-        for number, row in _rows(_uncommented(lines, separator), separator):
-            rows.append(row)
-            numbers.append(number)
-    except csv.Error as error:
+        numbered = list(_rows(_uncommented(lines, separator), separator))
+    except (csv.Error, clevercsv.Error) as error:
         raise UserError(f"{file} is not a table: {error}; is a quote left open?") from None
-    return tabulate(file, rows, numbers, separator)
+    return tabulate(file, [row for _, row in numbered], [line for line, _ in numbered], separator)
 
 
 def _separator(lines: list[str]) -> str:
-    """The one that splits the rows most cleanly into numbers. The first rows may be titles."""
-    sample = [line for line in lines[:SAMPLE_ROWS] if line.strip() and not _COMMENT.match(line)]
+    """A single column is read as if between semicolons, so that its commas are decimal ones."""
+    from clevercsv import Detector
 
-    def cleanness(separator: str) -> float:
-        rows = [row for _, row in _rows(sample[len(sample) // 3 :], separator) if len(row) > 1]
-        cells = [[cell for cell in row if not is_missing(cell)] for row in rows]
-        return sum(sum(map(is_number, row)) / len(row) for row in cells if row)
+    sample = list(islice((line for line in lines if not _COMMENT.match(line)), _SAMPLE_LINES))
+    if sample and not re.search(r"[,;|\t]", sample[0]) and all(map(_is_one_cell, sample[1:])):
+        return ";"
+    dialect = Detector().detect("".join(sample), _SEPARATORS)
+    return (dialect and dialect.delimiter) or ";"
 
-    best = max(_SEPARATORS, key=cleanness)
-    is_one_named_column = bool(sample) and not any(c in sample[0] for c in _SEPARATORS[:4])
-    is_one_named_column &= all(is_number(line) or is_missing(line) for line in sample[1:])
-    # One column is read as if between semicolons, so that its commas are decimal ones.
-    return best if cleanness(best) > len(sample) / 50 and not is_one_named_column else ";"
+
+def _is_one_cell(line: str) -> bool:
+    return is_number(line) or is_missing(line)
 
 
 def _uncommented(lines: list[str], separator: str) -> Iterator[str]:

@@ -53,6 +53,11 @@ def test_text_with_a_header(content, tmp_path):
     assert read_text(tmp_path, content, "u", "y") == [U, Y]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_names_beyond_ascii(encoding, tmp_path):
+    assert read_text(tmp_path, f"débit,T °C\n{BODY}".encode(encoding), "débit", "T °C") == [U, Y]
+
+
 @pytest.mark.parametrize("title", ["", "A title\n", "Run 7\n\n", "# a comment\n"])
 @pytest.mark.parametrize("separator", [",", ";", "\t", "  "])
 def test_text_without_a_header(title, separator, tmp_path):
@@ -60,7 +65,8 @@ def test_text_without_a_header(title, separator, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "content", ["y\n0,5\n10\n-0,125\n", "0.5\n10\n-0.125", "y\n0.5\n10\n-.125"]
+    "content",
+    ["y\n0,5\n10\n-0,125\n", "y\n0,5\n10,0\n-0,125\n", "0.5\n10\n-0.125", "y\n0.5\n10\n-.125"],
 )
 def test_one_column(content, tmp_path):
     assert read_text(tmp_path, content, "1") == [Y]
@@ -86,8 +92,13 @@ def test_missing_values_keep_their_rows(content, tmp_path):
         ("", "no numbers"),
         ("u,y\n", "no numbers"),
         (bytes(range(256)), "not text"),
+        (CLEAN + BODY * 9 + "1\0,2\n", "NUL"),
         (CLEAN.replace("1.5", "1.5x"), r"data.csv:2: '1.5x' in the column u is not a plain number"),
         (CLEAN.replace("10", "1_0"), "data.csv:3: '1_0'"),
+        *(
+            (CLEAN.replace("-2.25", error), f"data.csv:3: '{error[:4]}.* is not a plain number")
+            for error in ("#DIV/0!", "#VALUE!", "#NAME?", "#NV", "#¡REF!", "#####")
+        ),
         (CLEAN + CLEAN, "data.csv:5: 'u'"),
         (CLEAN.replace(".", ","), "data.csv:2: this row has 4 cells.*decimal comma"),
         (CLEAN.replace("-2.25,", ""), "data.csv:3: this row has 1 cell"),
