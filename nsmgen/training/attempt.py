@@ -93,6 +93,11 @@ class Attempt:
         if self.held_out and not self.held_out.count:
             raise UserError("no output is measured in the held-out data; validate on more of it")
 
+    @property
+    def is_small(self) -> bool:
+        """Whether its matrices are too small to gain from BLAS's threads."""
+        return len(self.unknowns) < 300
+
     def _compile(self, u: Floats, params: Params) -> None:
         """A native module compiles each entry point on first use. Here that happens side by side,
         and before the clock starts."""

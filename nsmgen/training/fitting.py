@@ -121,7 +121,7 @@ def fit_records(
     candidates, was_interrupted = search(module, task)
     ranked = rank(candidates, options)
     attempt = ranked[0].attempt(module, task)
-    with one_thread(len(attempt.unknowns) < 300):
+    with one_thread(attempt.is_small):
         report = review(attempt, ranked, candidates, scaling, was_interrupted, notes)
     assert ranked[0].result is not None
     params = attempt.unknowns.params(ranked[0].result.theta)

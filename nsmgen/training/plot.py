@@ -18,6 +18,7 @@ from nsmgen.training.records import Record
 
 FORMATS = ("png", "svg", "pdf")
 _MOST_OUTPUTS = 6
+_WILD = 100  # times the largest measurement
 _MEASURED, _MODEL = "0.55", "#0b62b0"
 
 
@@ -50,15 +51,19 @@ def plot(
     figure.suptitle(title + more, parse_math=False)
     grid = figure.add_gridspec(2 * len(shown), 3, height_ratios=[3, 2] * len(shown))
     for k, name in enumerate(shown):
-        residual = (measured - model)[:, k]
+        # A run that diverges would flatten everything else, or overflow the axis.
+        limit = _WILD * np.fmax.reduce(np.abs(measured[:, k]), initial=0) or 1e100
+        drawn = np.where(np.abs(model[:, k]) <= limit, model[:, k], np.nan)
+        residual = measured[:, k] - drawn
         residual[:warmup] = np.nan
         is_scored = not np.isnan(residual).all()
         main = figure.add_subplot(grid[2 * k, :] if is_scored else grid[2 * k : 2 * k + 2, :])
         if is_scored:
             _draw(main, time, measured[:, k], color=_MEASURED, linewidth=1.6, label="measured")
             error = rmse(model[warmup:], measured[warmup:])[k]
-            main.set_title(f"RMSE {error:.4g}", loc="left", fontsize="medium")
-        main.plot(time, model[:, k], color=_MODEL, linewidth=0.9, label=label)
+            gaps = ", off the scale in places" * bool(np.isnan(drawn).any())
+            main.set_title(f"RMSE {error:.4g}{gaps}", loc="left", fontsize="medium")
+        main.plot(time, drawn, color=_MODEL, linewidth=0.9, label=label)
         if warmup:
             main.axvspan(time[0], time[warmup], color="0.92", label="warm-up")
         for join in joins:

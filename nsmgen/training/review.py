@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
+from math import prod
 
 import numpy as np
 
-from nsmgen.training.attempt import Attempt
+from nsmgen.training.attempt import Attempt, Result
 from nsmgen.training.face import Floats, column_names, element_names
 from nsmgen.training.monitor import Stop, interrupted
 from nsmgen.training.options import ON_LINE
@@ -18,6 +19,8 @@ from nsmgen.training.scaling import Scaling
 from nsmgen.training.selection import Candidate, criterion
 from nsmgen.training.simulation import free_running
 from nsmgen.training.uncertainty import MOST_UNKNOWNS, Uncertainty, assess
+
+_FEW_WEIGHTS = 12
 
 
 def review(
@@ -83,6 +86,7 @@ def review(
         or None,
         notes=[
             *notes,
+            *_failure_notes(attempt, result),
             *_search_notes(ranked[0], everyone),
             *(_rival_notes(ranked) if criterion(options) == "validation" else []),
             *_identifiability_notes(attempt, uncertainty, labels, weights),
@@ -106,13 +110,20 @@ def _free_run_rmse(attempt: Attempt, theta: Floats) -> list[float]:
 def _weights(attempt: Attempt) -> list[str]:
     """The parameters that are a net's weights, whose single values tell nobody anything.
 
-    They are drawn at random, and there are too many to read.
+    They are drawn at random, or share their letter with some that are, and they are many.
     """
-    drawn = [name for name in attempt.mode.own.PARAMS if name not in attempt.mode.own.STARTS]
-    sizes = {name: attempt.unknowns.held[name].size for name in drawn}
-    if sum(sizes.values()) <= MOST_ELEMENTS:
+    module = attempt.mode.own
+    drawn = {
+        name: prod(shape) for name, shape in module.PARAMS.items() if name not in module.STARTS
+    }
+    if sum(drawn.values()) <= _FEW_WEIGHTS:
         return []
-    return [name for name in drawn if sizes[name] > 1 or "_" in name]
+    letters = tuple(name[: name.index("_") + 1] for name in drawn if "_" in name)
+    return [
+        name
+        for name, shape in module.PARAMS.items()
+        if drawn.get(name, 0) > 1 or (name.startswith(letters) and (shape or name in drawn))
+    ]
 
 
 def _labels(attempt: Attempt) -> list[str]:
@@ -128,6 +139,31 @@ def _labels(attempt: Attempt) -> list[str]:
 
 def _names(group: list[int], labels: list[str]) -> list[str]:
     return list(dict.fromkeys(labels[k] for k in group))
+
+
+def _failure_notes(attempt: Attempt, result: Result) -> list[str]:
+    """A method can end without complaint at a model that is of no use."""
+    problem, module, options = attempt.problem, attempt.mode.own, attempt.task.options
+    measured = np.concatenate([record.y for record in problem.records]).T
+    advice = "; check the columns and the start" + ", and scale a net's signals" * (
+        bool(_weights(attempt)) and not options.scale
+    )
+    notes = [
+        f"{name} is fitted no better than by its mean{advice}"
+        for name, error, values, weight in zip(
+            column_names(module, module.OUTPUTS),
+            result.errors,
+            measured,
+            problem.loss.weights,
+            strict=True,
+        )
+        if weight and error > 0 and error > 0.99 * np.nanstd(values) > 0
+    ]
+    if result.method in ON_LINE and options.forgetting == 1:
+        with np.errstate(all="ignore"):
+            if result.cost > 1.1 * problem.cost(attempt.unknowns.start):
+                notes.append("the start fitted these data better than the on-line method's result")
+    return notes
 
 
 def _search_notes(winner: Candidate, everyone: list[Candidate]) -> list[str]:

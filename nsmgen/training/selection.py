@@ -57,7 +57,7 @@ def search(module: Module, task: Task) -> tuple[list[Candidate], bool]:
         attempt = candidates[0].attempt(module, task)
         with (
             _progress(options, None, "iterations") as show,
-            one_thread(len(attempt.unknowns) < 300),
+            one_thread(attempt.is_small),
         ):
             result = attempt.run(cancelled, show)
         return [replace(candidates[0], result=result)], cancelled.is_set()

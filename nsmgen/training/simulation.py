@@ -77,17 +77,13 @@ def divergence(module: Module, params: Params, record: Record, state: Floats | N
         step, column = wild[0] if len(wild) else np.unravel_index(np.abs(y).argmax(), y.shape)
         name, value = column_names(module, module.OUTPUTS)[column], y[step, column]
         if not np.isfinite(value):
-            signals = module.trace(params, record.u[: step + 1], state)
-            for signal in [
-                *module.OUTPUTS,
-                *(each for each in signals if each not in module.OUTPUTS),
-            ]:
+            signals, is_output = module.trace(params, record.u[: step + 1], state), True
+            for signal in (each for each in signals if each not in module.INPUTS):
                 values = floats(signals[signal])
-                bad = np.argwhere(~np.isfinite(values))
-                is_first = len(bad) and (bad[0, 0], False) < (step, name in module.OUTPUTS)
-                if (
-                    is_first and signal not in module.INPUTS
-                ):  # at a tie, blame what feeds the output
-                    step, name, value = bad[0, 0], signal, values[tuple(bad[0])]
+                for at in np.argwhere(~np.isfinite(values))[:1]:
+                    # At a tie, what feeds the output is to blame.
+                    if (at[0], signal in module.OUTPUTS) < (step, is_output):
+                        step, name, value = at[0], signal, values[tuple(at)]
+                        is_output = signal in module.OUTPUTS
     what = "is NaN" if np.isnan(value) else f"reaches {value:.3g}"
     return f"{name} {what} at {record.place(int(step))}"

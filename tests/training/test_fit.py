@@ -188,6 +188,13 @@ def test_the_report_names_parameters_that_the_data_cannot_tell_apart():
     assert "changing d has no effect" in str(report)
 
 
+def test_the_report_does_not_list_a_nets_weights_even_those_with_a_start():
+    m = nsmgen.load("neural_state_space", backend="numpy")
+    report = nsmgen.fit(m, *pole_data(steps=90), iterations=2).report
+    assert report.weights == list(m.PARAMS)
+    assert "standard error" not in str(report)
+
+
 def test_softmax_outputs_get_the_categorical_cross_entropy():
     m = module("param s[3] = 0\noutput p[3]\np = softmax(s)", "numpy")
     labels = np.eye(3)[[0] * 6 + [1] * 3 + [2]]

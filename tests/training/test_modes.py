@@ -41,6 +41,16 @@ def test_teacher_forcing_wins_when_the_noise_is_in_the_equation():
     assert np.mean(np.square(misses["directed"])) < 0.5 * np.mean(np.square(misses["undirected"]))
 
 
+def test_a_spec_with_its_own_noise_model_wins_when_there_is_noise_of_both_kinds():
+    misses = {(NARMAX, "undirected"): [], (POLE, "directed"): [], (POLE, "undirected"): []}
+    for seed in range(20):
+        u, y = pole_data(seed, steps=2000, noise=1, equation_noise=1)
+        for (text, mode), found in misses.items():
+            found.append(values(nsmgen.fit(module(text), u, y, mode=mode), "a")[0] - 0.8)
+    own, *others = (np.mean(np.square(found)) for found in misses.values())
+    assert own < 0.8 * min(others)
+
+
 def test_the_directed_fit_of_a_linear_model_is_ordinary_least_squares():
     u, y = pole_data(noise=1)
     expected = np.linalg.lstsq(np.column_stack([y[:-1], u[:-1]]), y[1:], rcond=None)[0]

@@ -116,6 +116,15 @@ def test_options_reach_the_fit_and_the_plot_is_drawn():
     assert Path("fit.svg").read_text().count("<!-- autocorrelation -->") == 2
 
 
+def test_an_unstable_plant_is_fitted_in_closed_loop_and_its_free_run_is_drawn():
+    drive, noise = np.random.default_rng(0).standard_normal((2, 3000))
+    y = lfilter([0, 1], [1, -0.3], drive + 0.01 * noise)
+    write_csv("data.csv", u=drive - 1.2 * y, y=y)
+    found = as_json("fit model.nsm data.csv --mode directed --plot fit.svg")
+    assert found["params"] == approx({"a": 1.5, "b": 1}, abs=0.01)
+    assert "off the scale" in Path("fit.svg").read_text()
+
+
 def test_try_prints_a_ranked_table():
     lines = nsm("fit model.nsm data.csv --rows :40 --fix b --try b=0..1,2 --backend numpy").stdout
     assert [line.split()[1] for line in lines.splitlines()[1:5]] == ["b", "1", "2", "0"]

@@ -88,3 +88,13 @@ def test_ctrl_c_keeps_the_best_so_far(method, entry, calls, monkeypatch):
     report = nsmgen.fit(m, u, y, method=method).report
     assert report.stopped == "interrupted"
     assert report.rmse[0] < 0.9 * start
+
+
+def test_a_model_of_no_use_is_called_so():
+    u, y = pole_data()
+    assert not nsmgen.fit(module(POLE), u, y).report.notes
+    [note] = nsmgen.fit(module(POLE), u, pole_data(seed=1, noise=50)[1], fix="a").report.notes
+    assert "y is fitted no better than by its mean" in note
+    u, y = pole_data(noise=1)
+    spoiled = nsmgen.fit(nsmgen.fit(module(POLE), u, y), u, y, method="rtrl", learning_rate=0.5)
+    assert "the start fitted these data better" in str(spoiled.report)
