@@ -141,3 +141,18 @@ def test_awkward_widths_against_a_loop_written_by_hand(backend, width, batch):
         (dparams["W_x"], delta.sum(axis=(0, 1))),
     ]:
         np.testing.assert_allclose(got, want, atol=1e-5 * np.abs(want).max())
+
+
+@pytest.mark.parametrize("batch", [1, 16])
+def test_the_gradient_of_a_diagonal_stays_on_it(backend, batch):
+    m = nsmgen.loads("input u[4, 4]\noutput y[4]\ny_i = 2 u_{ii}", backend=backend)
+    dy = np.arange(batch * 4.0).reshape(batch, 1, 4)
+    du = m.vjp({}, np.ones((batch, 1, 16)))[2](dy)[1]
+    np.testing.assert_array_equal(du.reshape(batch, 4, 4), 2 * dy * np.eye(4))
+
+
+def test_a_tap_that_counts_towards_the_present(backend):
+    m = nsmgen.loads("input a\noutput y\ny = sum_{d=1}^{3} a[t-3+d]", backend=backend)
+    y, _, pullback = m.vjp({}, [1, 10, 100, 1000])
+    assert y.ravel().tolist() == [1, 11, 111, 1110]
+    assert pullback(np.ones_like(y))[1].tolist() == [3, 3, 2, 1]

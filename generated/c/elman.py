@@ -1121,14 +1121,12 @@ INLINE void adjoint_step(const Weights *restrict w, const AdjointPanels *restric
         }
     }
     if (TAPED) {
-        {
-            TILING(j_, 2, 1, COLUMN);
-            TILES(j_) {
-                vec sum[1][j_count] = {0};
-                for (long i_ = 0; i_ < 4; i_++)
-                    EACH(j_) sum[0][j_slot] += v_times(dnow->dx_sum_[i_], panels->W_xu_2[j_tile][i_][PLACE(j_)]);
-                EACH_ONCE(j_) dnow->du_[j_] = sum[0][j_slot];
-            }
+        TILING(j_, 2, 1, COLUMN);
+        TILES(j_) {
+            vec sum[1][j_count] = {0};
+            for (long i_ = 0; i_ < 4; i_++)
+                EACH(j_) sum[0][j_slot] += v_times(dnow->dx_sum_[i_], panels->W_xu_2[j_tile][i_][PLACE(j_)]);
+            EACH_ONCE(j_) dnow->du_[j_] = sum[0][j_slot];
         }
     }
 #if VJP
@@ -1684,7 +1682,7 @@ int nsm_jacobian(const Call *call)
 #define N_SEEDS 5L
 #define N_TAPS 4L
 #define N_ROWS 9L
-#define BLOCK (4 * LANES) /* columns that are summed in registers together */
+#define BLOCK 8 /* vectors of columns that are summed in registers together */
 
 typedef struct { real slope; const real *row; } Link;
 
@@ -1700,7 +1698,7 @@ typedef struct {
     real S[] ALIGNED;
 } Work;
 
-INLINE long pitch_for(long K) { return CEIL(K, BLOCK) * BLOCK + LANES; }
+INLINE long pitch_for(long K) { return (CEIL(K, LANES) | 1) * LANES; } /* odd, to spread over the cache */
 
 INLINE Link *link_rows(Link *next, void *slopes, long rows, long columns, long pitch, const real *S, long apart)
 {
@@ -1712,16 +1710,33 @@ INLINE Link *link_rows(Link *next, void *slopes, long rows, long columns, long p
     return next;
 }
 
+INLINE void add_block(Work *work, long first, const int count)
+{
+    const Link *link = work->links;
+    for (long seed = 0; seed < N_SEEDS; seed++) {
+        vec *row = (vec *)work->rows[seed] + first, sum[BLOCK];
+        UNROLL for (int i = 0; i < count; i++) sum[i] = row[i];
+        for (const Link *end = work->ends[seed]; link < end; link++)
+            UNROLL for (int i = 0; i < count; i++) sum[i] += v_times(link->slope, ((vec *)link->row)[first + i]);
+        UNROLL for (int i = 0; i < count; i++) row[i] = sum[i];
+    }
+}
+
 INLINE void add_links(Work *work, long K)
 {
-    for (long c = 0; c < K; c += BLOCK) {
-        const Link *link = work->links;
-        for (long seed = 0; seed < N_SEEDS; seed++) {
-            vec *row = (vec *)(work->rows[seed] + c), sum[4] = {row[0], row[1], row[2], row[3]};
-            for (; link < work->ends[seed]; link++)
-                UNROLL for (int i = 0; i < 4; i++) sum[i] += v_times(link->slope, ((vec *)(link->row + c))[i]);
-            UNROLL for (int i = 0; i < 4; i++) row[i] = sum[i];
-        }
+    long first = 0, vectors = CEIL(K, LANES);
+    for (; first + BLOCK <= vectors; first += BLOCK) add_block(work, first, BLOCK);
+    UNROLL for (int count = BLOCK / 2; count; count /= 2)
+        if (vectors & count) add_block(work, first, count), first += count;
+}
+
+/* Copies rows of S into J, and notes any NaN among them. */
+INLINE void write_rows(real *to, const real *from, long pitch, long count, long K, mask *seen)
+{
+    for (long i = 0, c; i < count; i++, to += K, from += pitch) {
+        for (c = 0; c < K; c += LANES) *seen |= v_isnan(LANES_AT(from[c]));
+        for (c = 0; c + LANES <= K; c += LANES) LANES_AT(to[c]) = LANES_AT(from[c]);
+        for (; c < K; c++) to[c] = from[c];
     }
 }
 
@@ -1741,7 +1756,7 @@ static int jacobian_group(const Team *team, void *memory, long number, long job)
     AdjointFrame *dnow = &work->dframe;
     real *const S = work->S, *const carried = call->sensitivity + s * N_STATE * K, *row = carried;
     long t = 0;
-    int status = DONE;
+    mask seen = {0};
     memset(work, 0, team->work_size);
     work->units[N_SEEDS] = 1;
     put_state(&work->past, 0, call->state + s * N_STATE);
@@ -1767,15 +1782,14 @@ static int jacobian_group(const Team *team, void *memory, long number, long job)
             work->ends[seed] = next;
         }
         add_links(work, K);
-        copy_rows(row, K, S + 8 * pitch, pitch, 1, K);
+        write_rows(row, S + 8 * pitch, pitch, 1, K, &seen);
         row += 1 * K;
-        status |= has_nan(row - N_Y * K, N_Y * K);
     }
     row = carried;
     for (long d = 1; d <= 1; d++, row += 4 * K)
         copy_rows(row, K, S + (0 + RING(t - d, 2) * 4) * pitch, pitch, 4, K);
     get_state(&work->past, t, call->last + s * N_STATE);
-    return status | has_nan(carried, N_STATE * K);
+    return has_nan(&seen, LANES) | has_nan(carried, N_STATE * K); /* a true lane reads as a NaN */
 }
 
 int nsm_jacobian(const Call *call)

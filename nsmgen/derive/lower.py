@@ -81,6 +81,12 @@ class Lowering:
         self._numbers |= {c.name: float(c.values[0]) for c in model.constants if len(c.values) == 1}
         self._counts = dict.fromkeys(arrays, 1)
         self._known: dict[tuple[tuple[Term, ...], tuple[Range, ...], str], Element] = {}
+        # The assignment in hand: its loops, what must run in them, and the arrays that they fill.
+        self._label = ""
+        self._equation: int | None = None
+        self._loops: tuple[Range, ...] = ()
+        self._ordered: list[Statement | Loop] = []
+        self._changing: set[Array] = set()
 
     def assign(
         self,
@@ -95,7 +101,7 @@ class Lowering:
         """`in_order` is for a body that reads earlier elements of its own target."""
         self._label, self._equation = target.array.name, equation
         self._loops = scope.ranges if in_order else ()
-        self._ordered: list[Statement | Loop] = []
+        self._ordered = []
         self._changing = {target.array} if in_order else set()
         terms = self._terms(body, scope) if reuse_target else [Term(self._value(body, scope))]
         ranges = scope.ranges[len(self._loops) :]
@@ -108,9 +114,9 @@ class Lowering:
         """The expression as the whole right-hand side of a statement."""
         match expression:
             case Sum():
-                inner, body = scope, expression
+                inner, body = scope.within(expression.over), expression.body
                 while isinstance(body, Sum):
-                    inner, body = inner.within(body.over), body.body  # type: ignore[assignment]
+                    inner, body = inner.within(body.over), body.body
                 if is_empty(inner.ranges):
                     return [Term(0.0)]
                 return [Term(self._summand(body, inner, scope), inner.ranges[len(scope.ranges) :])]

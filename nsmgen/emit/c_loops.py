@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial, reduce
 from math import prod
 
@@ -22,7 +21,8 @@ from nsmgen.derive.program import (
     statements,
 )
 from nsmgen.emit import c_schedule as schedule
-from nsmgen.emit.c_scalar import INFIX, c_comment, c_function, c_scalar, c_whole
+from nsmgen.emit.c_fusion import Run, fused
+from nsmgen.emit.c_scalar import INFIX, c_comment, c_function, c_scalar
 from nsmgen.emit.c_schedule import Tile
 from nsmgen.emit.c_storage import Storage
 from nsmgen.whole import Range, Whole
@@ -37,19 +37,15 @@ class LoopPrinter:
         self._storage, self._names, self._dtype = storage, storage.names, dtype
         self._panels: dict[tuple[Array, int, str], str] = {}
         self._tiles: tuple[Tile, ...] = ()
+        self._role = "step"
+        self._equation: int | None = None
 
     def body(self, block: Block, role: str) -> str:
         """Weight gradients have two roles: a `chunk` sums steps t0 to t1, and a `row` is step t."""
         storage, self._role = self._storage, role if role in ("chunk", "row") else "step"
         lines = [storage.declaration(a) for a in arrays_written(block) if not storage.home(a)]
-        equation = None
-        for item in block:
-            first = next(statements([item]))
-            if first.equation is not None and first.equation != equation:
-                equation = first.equation
-                lines.append(c_comment(storage.machine.headings[equation]))
-            lines += self._item(item)
-        return "\n".join(_indent(lines))
+        self._equation = None
+        return "\n".join(_indent(lines + self._block(block)))
 
     def panels(self) -> Iterator[dict[str, object]]:
         for (array, axis, tiling), name in self._panels.items():
@@ -64,41 +60,57 @@ class LoopPrinter:
                 "after": prod(others[axis:]),
             }
 
-    def _item(self, item: Statement | Loop) -> Lines:
-        if isinstance(item, Loop):
-            body = [line for inner in item.body for line in self._item(inner)]
-            return _braced(self._for(item.over, item.backwards), body)
-        array = item.target.array
-        narrow = not self._storage.wide and array.derivative != "tangent"
-        if self._role == "step":
-            self._tiles = schedule.tiles_for(item, narrow)
-        else:
-            self._tiles = schedule.gradient_tiles(item, narrow, self._role == "row")
-        tiles, tiled = self._tiles, {tile.index for tile in self._tiles}
-        if self._role == "chunk" or any(term.ranges for term in item.terms):
-            lines = self._accumulated(item, narrow)
-        else:
-            total = reduce(partial(call, "+"), (term.body for term in item.terms))
-            lines = [self._store(item, self._scalar(total))]
-        for tile in reversed(tiles):
-            lines = _braced(f"TILES({self._names.index(tile.index)})", lines)
-        for over in reversed([over for over in item.ranges if over.index not in tiled]):
-            lines = _braced(self._for(over), lines)
-        if tiles:
-            lines = _braced("", [*map(self._tiling, tiles), *lines])
-        elif len(lines) > 1 and not item.ranges:
-            lines = _braced("", lines)
-        if self._role == "row":
-            return _braced(f"if (grad->{self._names.array(array)})", lines)
-        if array.derivative == "adjoint" and self._is_input(array):
-            return _braced("if (TAPED)", lines)  # only a pullback wants the inputs' gradient
+    def _block(self, block: Block) -> Lines:
+        lines: Lines = []
+        for item in fused(block, lambda each: (self._tiles_for(each), self._guard(each))):
+            lines += self._heading(next(statements([item])) if isinstance(item, Loop) else item[0])
+            if isinstance(item, Loop):
+                lines += _braced(self._for(item.over, item.backwards), self._block(item.body))
+            else:
+                lines += self._nest(item)
         return lines
 
-    def _is_input(self, array: Array) -> bool:
-        return (
-            not array.depth
-            and replace(array, derivative="") in self._storage.machine.inputs.values()
-        )
+    def _heading(self, statement: Statement) -> Lines:
+        if statement.equation is None or statement.equation == self._equation:
+            return []
+        self._equation = statement.equation
+        return [c_comment(self._storage.machine.headings[statement.equation])]
+
+    def _nest(self, run: Run) -> Lines:
+        first = run[0]
+        self._tiles = tiles = self._tiles_for(first)
+        if self._role == "chunk" or any(term.ranges for term in first.terms):
+            lines = self._accumulated(first, self._is_narrow(first))
+        else:
+            lines = []
+            for statement in run:
+                total = reduce(partial(call, "+"), (term.body for term in statement.terms))
+                lines += [*self._heading(statement), self._store(statement, self._scalar(total))]
+        for tile in reversed(tiles):
+            lines = _braced(f"TILES({self._names.index(tile.index)})", lines)
+        tiled = {tile.index for tile in tiles}
+        for over in reversed([over for over in first.ranges if over.index not in tiled]):
+            lines = _braced(self._for(over), lines)
+        guard = self._guard(first)
+        if guard or tiles or (len(lines) > 1 and not first.ranges):
+            lines = _braced(guard, [*map(self._tiling, tiles), *lines])
+        return lines
+
+    def _is_narrow(self, statement: Statement) -> bool:
+        return not self._storage.wide and statement.target.array.derivative != "tangent"
+
+    def _tiles_for(self, statement: Statement) -> tuple[Tile, ...]:
+        if self._role == "step":
+            return schedule.tiles_for(statement, self._is_narrow(statement))
+        return schedule.gradient_tiles(statement, self._is_narrow(statement), self._role == "row")
+
+    def _guard(self, statement: Statement) -> str:
+        """Only a pullback wants the inputs' gradient, and a Jacobian may leave parameters out."""
+        array = statement.target.array
+        if self._role == "row":
+            return f"if (grad->{self._names.array(array)})"
+        is_input = not array.depth and array.derived("") in self._storage.machine.inputs.values()
+        return "if (TAPED)" if is_input and array.derivative == "adjoint" else ""
 
     def _accumulated(self, statement: Statement, narrow: bool) -> Lines:
         """Totals held in registers while the sums run, and stored at the end."""
@@ -181,9 +193,7 @@ class LoopPrinter:
 
     def _for(self, over: Range, backwards: bool = False) -> str:
         index = self._names.index(over.index)
-        first, last, stop = (
-            c_whole(w, self._names) for w in (over.first, over.last, over.last + 1)
-        )
+        first, last, stop = map(self._names.whole, (over.first, over.last, over.last + 1))
         if backwards:
             return f"for (long {index} = {last}; {index} >= {first}; {index}--)"
         return f"for (long {index} = {first}; {index} < {stop}; {index}++)"
@@ -214,7 +224,7 @@ class LoopPrinter:
                     key, f"{self._names.array(array)}{len(self._panels)}"
                 )
                 others = [s for axis, s in enumerate(element.subscripts) if axis != uses[0]]
-                inner = "".join(f"[{c_whole(each, self._names)}]" for each in others)
+                inner = "".join(f"[{self._names.whole(each)}]" for each in others)
                 index = self._names.index(tile.index)
                 return f"panels->{name}[{index}tile]{inner}[PLACE({index})]"
         return None

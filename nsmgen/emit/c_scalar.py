@@ -10,9 +10,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from nsmgen.derive.program import Block, Element, Operation, Scalar, statements
-from nsmgen.emit.names import Names
 from nsmgen.functions import COMPARISONS
-from nsmgen.whole import Whole
 
 COMPARE, ADD, MULTIPLY, NEGATE, ATOM = range(5)
 INFIX = {"+": ADD, "*": MULTIPLY, "/": MULTIPLY} | dict.fromkeys(COMPARISONS, COMPARE)
@@ -27,12 +25,6 @@ def c_number(value: float, dtype: str) -> str:
     if math.isinf(rounded):
         return "NSM_INF" if rounded > 0 else "-NSM_INF"
     return str(rounded) + "f" if dtype == "float32" else repr(value)
-
-
-def c_whole(whole: Whole, names: Names) -> str:
-    return str(
-        whole.substitute({index: Whole.of(names.index(index)) for index in sorted(whole.names)})
-    )
 
 
 def c_comment(text: str) -> str:

@@ -66,7 +66,8 @@ def tiles_for(statement: Statement, narrow: bool) -> tuple[Tile, ...]:
             whole_axis = (
                 last == (Whole.of(over.index),) and extent(over) == statement.target.array.shape[-1]
             )
-            if whole_axis and fills_lanes(over, statement.terms):
+            diagonal = _uses(statement.target, over.index) > 1
+            if whole_axis and not diagonal and fills_lanes(over, statement.terms):
                 return (Tile(over.index, extent(over), True, "8" if sums else "1"),)
         return ()
     if not (sums and free) or statement.mode == "max":
@@ -77,7 +78,7 @@ def tiles_for(statement: Statement, narrow: bool) -> tuple[Tile, ...]:
 
 def gradient_tiles(statement: Statement, narrow: bool, one_step: bool) -> tuple[Tile, ...]:
     """For a parameter's gradient, summed over a stretch of steps or taken at just one."""
-    free = sorted(_free_ranges(statement)[::-1], key=lambda over: -min(extent(over), 2 * LONG))
+    free = sorted(_free_ranges(statement), key=lambda over: min(extent(over), 2 * LONG))[::-1]
     tiles = []
     if narrow:
         axes = statement.target.subscripts[-1:] if one_step else statement.target.subscripts

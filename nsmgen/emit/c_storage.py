@@ -13,7 +13,6 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from nsmgen.derive.program import Array, Element, Machine, arrays_read
-from nsmgen.emit.c_scalar import c_whole
 from nsmgen.emit.c_schedule import SHORTEST_VECTOR
 from nsmgen.emit.names import Names
 from nsmgen.whole import ZERO, Whole
@@ -97,7 +96,7 @@ class Storage:
         return f"{text}[{'RING' if array.derivative else 'SLOT'}({when}, {self.ring(array)})]"
 
     def element(self, element: Element) -> str:
-        subscripts = "".join(f"[{c_whole(each, self.names)}]" for each in element.subscripts)
+        subscripts = "".join(f"[{self.names.whole(each)}]" for each in element.subscripts)
         return self.whole(element.array, element.delay) + subscripts
 
     def block(self, array: Array, delay: Whole | str = ZERO) -> str:

@@ -30,7 +30,7 @@ from nsmgen.derive.program import (
     select,
     statements,
 )
-from nsmgen.emit.c_scalar import c_comment, c_number, c_scalar, c_whole, functions_called
+from nsmgen.emit.c_scalar import c_comment, c_number, c_scalar, functions_called
 from nsmgen.emit.face import environment
 from nsmgen.emit.names import Names
 from nsmgen.functions import FUNCTIONS
@@ -217,7 +217,7 @@ class Printer:
         for over in reversed(ranges):
             index = self._names.index(over.index)
             first, last, stop = (
-                c_whole(end, self._names) for end in (over.first, over.last, over.last + 1)
+                self._names.whole(end) for end in (over.first, over.last, over.last + 1)
             )
             upwards = f"{first}; {index} < {stop}; {index}++"
             course = f"{last}; {index} >= {first}; {index}--" if down else upwards
@@ -239,9 +239,7 @@ class Printer:
         array = element.array
         owner = "slope->" if array.derivative else f"{struct}->" if array.varies else ""
         subscripts = (element.delay, *element.subscripts) if array.depth else element.subscripts
-        return (
-            owner + self._name(array) + "".join(f"[{c_whole(s, self._names)}]" for s in subscripts)
-        )
+        return owner + self._name(array) + "".join(f"[{self._names.whole(s)}]" for s in subscripts)
 
     def _name(self, array: Array) -> str:
         return self._names.array(replace(array, derivative=""))

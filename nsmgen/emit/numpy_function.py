@@ -6,6 +6,7 @@ A stored signal keeps its past at the end of its time axis, so `x[t - 1]` is rig
 from __future__ import annotations
 
 import keyword
+import re
 import textwrap
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -88,7 +89,7 @@ def function_body(
     outside, inside = Place(names, all_steps), Place(names, this_step, in_loop=True)
     first, last = _lines(before, outside, early, headings), _lines(after, outside, late, headings)
     loop = _lines(during, inside, local, headings)
-    if any("[steps - " in line for line in first + last):
+    if any(re.search(r"\bsteps\b", line) for line in first + last):
         lines.append("steps = np.arange(T)")
     lines += first
     lines += [f"{name} = {text}.T.copy()" for text, name in inside.transposed.items()]

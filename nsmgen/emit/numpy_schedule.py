@@ -1,4 +1,4 @@
-"""Moves what the recurrence does not touch out of the time loop, where NumPy does it all at once."""
+"""Moves what the recurrence does not touch out of the time loop, for NumPy to do all at once."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection
