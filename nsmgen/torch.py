@@ -228,4 +228,4 @@ def _on_device(device: torch.device) -> Iterator[Callable[[Tensor], Any]]:
 def _to_tensor(array: Any) -> Tensor:
     if isinstance(array, np.ndarray | np.generic):
         return torch.from_numpy(np.asarray(array))
-    return torch.from_dlpack(array)
+    return torch.utils.dlpack.from_dlpack(array)

@@ -230,3 +230,9 @@ def test_new_copies_and_never_overwrites():
     assert Path("cells/lag.v2.nsm").read_text() == LAG
     assert "exists already" in command("new", "lag", status=1).stderr
     assert Path("lag.nsm").read_text() == LAG
+
+
+def test_a_failing_compiler_is_an_error_message(monkeypatch):
+    monkeypatch.setenv("CC", "false")
+    Path("u.csv").write_text("u\n1\n2\n")
+    assert "Install gcc or clang" in command("run", "lag.nsm", "u.csv", status=1).stderr

@@ -16,7 +16,7 @@ FENCE = re.compile(r"^( *)```(\w*)(?: file=(\S+))? *\n(.*?)^\1```", re.MULTILINE
 
 
 def run_commands(block):
-    for line in block.replace("\\\n", " ").splitlines():
+    for line in block.replace("\\\n", " ").replace(" && ", "\n").splitlines():
         if line.startswith("nsmgen"):
             command = f"{shlex.quote(sys.executable)} -m {line}"
             done = subprocess.run(["bash", "-o", "pipefail", "-c", command], capture_output=True)

@@ -123,10 +123,10 @@ def test_a_model_with_no_differential_equation_is_left_alone():
     [
         ("integrate euler step 1 hold linear\nx' = u\ny = x[t+1]", "needs the next input"),
         ("integrate rk4 step 1\nx' = y[t+1]\ny' = u - x", "cannot be read here"),
-        ("hidden w\nintegrate rk4 step 1\nw = y[t+1]\nx' = w\ny' = u - x", "need each other"),
+        ("hidden w\nintegrate rk4 step 1\nw = y[t+1]\nx' = w\ny' = u - x", "a cycle"),
         (
             "input ym measures y\nintegrate heun step 1 hold linear\nx' = ym - u\ny = x",
-            "need each other",
+            "a cycle",
         ),
     ],
 )

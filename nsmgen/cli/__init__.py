@@ -44,9 +44,10 @@ class _Commands(click.Group):
             warnings.showwarning = lambda message, *_, **__: report("warning", str(message))
             try:
                 return super().invoke(ctx)
-            except BrokenPipeError:
+            except (BrokenPipeError, click.Abort, click.exceptions.Exit):
                 raise  # click ends quietly, as `nsmgen run ... | head` expects
-            except (UserError, OSError, MemoryError) as error:
+            # A module raises the last two when its compiler, CuPy or a GPU is missing.
+            except (UserError, OSError, MemoryError, RuntimeError, ImportError) as error:
                 report("error", describe(error))
                 ctx.exit(1)
 
