@@ -81,7 +81,7 @@ def _first_data_row(file: str, rows: list[Row]) -> int:
     typical = next(k for k, count in enumerate(counts) if count >= usual)
     above = [k for k in range(typical) if filled_width(rows[k])]
     names = [k for k in above if not counts[k] and _has_words(rows[k])]
-    apart = [k for k in above if len(rows[k]) < len(rows[typical]) or not any(rows[k + 1])]
+    apart = [k for k in above if len(rows[k]) != len(rows[typical]) or not any(rows[k + 1])]
     titles = [k for k in apart if _has_words(rows[k])]
     has_header = bool(names) and filled_width(rows[names[-1]]) >= usual
     last = names[-1] if has_header else max(names + titles, default=-1)

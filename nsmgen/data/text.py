@@ -44,7 +44,8 @@ def _separator(lines: list[str]) -> str:
     sample = list(islice((line for line in lines if not _COMMENT.match(line)), _SAMPLE_LINES))
     if sample and not re.search(r"[,;|\t]", sample[0]) and all(map(_is_one_cell, sample[1:])):
         return ";"
-    dialect = Detector().detect("".join(sample), _SEPARATORS)
+    below_titles = sample[len(sample) // 4 :] if len(sample) > 20 else sample
+    dialect = Detector().detect("".join(below_titles), _SEPARATORS)
     return (dialect and dialect.delimiter) or ";"
 
 

@@ -58,6 +58,11 @@ def test_names_beyond_ascii(encoding, tmp_path):
     assert read_text(tmp_path, f"débit,T °C\n{BODY}".encode(encoding), "débit", "T °C") == [U, Y]
 
 
+def test_a_titles_comma_does_not_choose_the_separator(tmp_path):
+    content = "Rig 4, May\n" + BODY.replace(",", " ") * 9
+    assert read_text(tmp_path, content, "1,2") == [U * 9, Y * 9]
+
+
 @pytest.mark.parametrize("title", ["", "A title\n", "Run 7\n\n", "# a comment\n"])
 @pytest.mark.parametrize("separator", [",", ";", "\t", "  "])
 def test_text_without_a_header(title, separator, tmp_path):
