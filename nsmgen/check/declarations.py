@@ -93,6 +93,8 @@ def _twice(scope: Scope, again: Declaration, first: Declaration) -> Refusal:
     hint = "remove one, or rename it"
     if {again.kind, first.kind} in ({"state", "output"}, {"hidden", "output"}):
         hint = "declare it only as an output: any signal may be read at a delay"
+    elif again.value and first.kind in tree.SIGNAL_KINDS:
+        hint += "; if this is its equation, remove the comma that ends the line above"
     written = scope.quote(again.name.span)
     return Refusal(f"{written} is already declared, as {where}", again.name.span, hint)
 

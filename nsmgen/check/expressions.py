@@ -6,6 +6,7 @@ from functools import partial
 from typing import Literal
 
 from nsmgen.check.indices import Axis, Indices
+from nsmgen.check.powers import base_and_exponent, looks_transposed
 from nsmgen.check.references import declared_value, delay_of, head_span, shape_of, weight_value
 from nsmgen.check.scope import NOUNS, AlreadyReported, Scope, counted, shape_text
 from nsmgen.check.unknown import undeclared
@@ -23,7 +24,7 @@ from nsmgen.functions import ALIASES, BUILT_INS
 from nsmgen.model import Add, Apply, Argument, Call, Expression, Number, Softmax, Sum
 from nsmgen.syntax import tree
 from nsmgen.syntax.scan import BUILT_IN_NAMES
-from nsmgen.syntax.tree import Refusal
+from nsmgen.syntax.tree import TRANSPOSE, Refusal
 from nsmgen.whole import ONE, Range
 
 Place = Literal["equation", "init", "def", "step", "constant", "size"]
@@ -36,7 +37,6 @@ _SEES: dict[Place, tuple[tuple[str, ...], str]] = {
     "constant": (_NUMBERS, "this must be known beforehand: use numbers, sizes and constants"),
     "size": (("size",), "a size is made of whole numbers and other sizes"),
 }
-_TRANSPOSE = "to transpose, write the subscripts: sum_j A_{ji} x_j"
 _SIGNATURES = {"min": "min(a, b)", "max": "max(a, b)", "clip": "clip(a, lo, hi)"}
 _WHERE = "where(a < b, then, else)"
 
@@ -260,50 +260,11 @@ class Reader:
         return replace(vector, at=at, span=span, weight=None, signal=None)
 
     def power(self, node: tree.Power) -> Value:
-        scope, base, exponent = self.scope, node.base, node.exponent
-        if isinstance(base, tree.Name) and base.name not in self.arguments:
-            if tree.bare_name(base) == "e" and not scope.kind("e"):
-                inside = scope.quote(tree.unbracketed(exponent).span)
-                hint = f"write exp({inside}); for a weight, use another letter"
-                raise Refusal("e is not declared", base.span, hint)
-            if tree.bare_name(tree.unbracketed(exponent)) == "T" and not scope.kind("T"):
-                raise Refusal("there is no transpose", node.span, _TRANSPOSE)
-            self.refuse_label_as_exponent(base, exponent)
-            if isinstance(exponent, tree.Name):
-                base, exponent = self.scripts_on_base(base, exponent)
-        return self.function(partial(Call, "^"), self.values([base, exponent]), node.span)
-
-    def refuse_label_as_exponent(self, base: tree.Name, exponent: tree.Node) -> None:
-        """Papers also put times and layer numbers up there: `x^{(t-1)}`, `W^{(1)}`."""
-        scope, inside = self.scope, tree.unbracketed(exponent)
-        first = inside.terms[0] if isinstance(inside, tree.Terms) else inside
-        if scope.is_signal(base.name) and tree.bare_name(first) == "t":
-            hint = f"time goes in square brackets: {base.name}[{scope.quote(inside.span)}]"
-            raise Refusal("t cannot be a superscript", exponent.span, hint)
-        known = base.superscripts or scope.kind(base.name) or self.indices.find(base.name)
-        if not known and base.name in ("W", "V", "U", "b") and isinstance(inside, tree.Numeral):
-            hint = (
-                "a weight's superscripts are signals, the one it computes and then those it "
-                f"multiplies: {base.name}^{{xu}}; for a power, declare {base.name}"
-            )
-            raise Refusal(
-                f"{base.name} is not declared", tree.cover(base.span, exponent.span), hint
-            )
-
-    def scripts_on_base(self, base: tree.Name, exponent: tree.Name) -> tuple[tree.Name, tree.Name]:
-        """In `x^p_i[t-1]` with p a plain number, the subscript and the time can only be x's."""
-        scope, name = self.scope, exponent.name
-        known = scope.parameters.get(name) or scope.constants.get(name)
-        if not known and name not in scope.sizes:
-            return base, exponent
-        if exponent.subscripts and not base.subscripts and not (known and known.shape):
-            base, exponent = (
-                replace(base, subscripts=exponent.subscripts),
-                replace(exponent, subscripts=()),
-            )
-        if exponent.time and not base.time:
-            base, exponent = replace(base, time=exponent.time), replace(exponent, time=None)
-        return base, exponent
+        operands = self.values(base_and_exponent(self.indices, node, self.arguments))
+        if operands[0].shape and looks_transposed(node):
+            message = "this could be a transpose or a power, as T is declared"
+            raise Refusal(message, node.span, f"write ^(T) for a power; {TRANSPOSE}")
+        return self.function(partial(Call, "^"), operands, node.span)
 
     def element(self, node: tree.Element) -> Value:
         value, written = self.value(node.base), self.scope.quote(node.base.span)

@@ -7,7 +7,8 @@ from nsmgen.check.scope import Scope
 from nsmgen.errors import Span
 from nsmgen.syntax.letters import GREEK, python_name, weight_text
 from nsmgen.syntax.scan import BUILT_IN_NAMES
-from nsmgen.syntax.tree import Name, Refusal, names
+from nsmgen.syntax.statements import KEYWORDS
+from nsmgen.syntax.tree import TRANSPOSE, Name, Refusal, names
 
 _PRODUCT = "a matrix is applied to the vector beside it: write A x, or sum_j a_j x_j"
 _FUNCTION_HINTS = {
@@ -22,7 +23,7 @@ _FUNCTION_HINTS = {
     ("pow", "power", "square"): "write a^b",
     ("sgn",): "write sign",
     ("dot", "matmul", "mm", "mtimes", "einsum"): _PRODUCT,
-    ("transpose",): "to transpose, write the subscripts: sum_j A_{ji} x_j",
+    ("transpose",): TRANSPOSE,
     ("outer", "kron"): "write the subscripts: M_{ij} = a_i b_j",
     ("mean",): "write (sum_j x_j) / n",
     ("norm",): "write sqrt(sum_j x_j^2)",
@@ -34,6 +35,14 @@ _FUNCTION_HINTS = {
     ("if", "ifelse"): "write where(a < b, then, else)",
 }
 _FUNCTION_HINT = {name: hint for names, hint in _FUNCTION_HINTS.items() for name in names}
+_WORD_HINT = {
+    "e": "the number e is exp(1), and its powers are written exp(x)",
+    "Delta": "a name is one word: declare the step as `const dt = 0.1`, and write dt",
+    "inf": "inf is allowed only in a parameter's bounds",
+    "in": "bounds follow a parameter's start: param k = 0.5 in [0, 1]",
+    **dict.fromkeys(("if", "else", "otherwise"), _FUNCTION_HINT["if"]),
+    **dict.fromkeys(KEYWORDS, "a declaration starts a line, and no operator may end the one above"),
+}
 _WORD = re.compile(r"\w*")
 _LETTER = re.compile("|".join([*GREEK, "."]))
 
@@ -79,16 +88,10 @@ def undeclared(scope: Scope, node: Name) -> Refusal:
 
 def _habit(scope: Scope, node: Name, word: str) -> str:
     letter, _, rest = word.partition("_")
-    if word == "e":
-        return "the number e is exp(1), and its powers are written exp(x)"
-    if word == "Delta":
-        return "a name is one word: declare the step as `const dt = 0.1`, and write dt"
-    if word == "inf":
-        return "inf is allowed only in a parameter's bounds"
-    if word == "in":
-        return "bounds follow a parameter's start: param k = 0.5 in [0, 1]"
-    if word in ("if", "else", "otherwise"):
-        return _FUNCTION_HINT["if"]
+    if word in _WORD_HINT:
+        return _WORD_HINT[word]
+    if node.name == "Sigma" and node.subscripts:
+        return "a sum is written sum_j, \\sum_j or Σ_j"
     if letter[0] in "WUVb" and len(letter) == 1 and rest and all(map(scope.is_signal, rest)):
         return (
             f"write the weight {weight_text(letter, rest)}, whose first superscript is the signal "

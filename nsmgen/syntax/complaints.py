@@ -6,9 +6,8 @@ from collections.abc import Sequence
 
 from nsmgen.syntax.scan import Token
 from nsmgen.syntax.statements import KEYWORDS, Clause
-from nsmgen.syntax.tree import Refusal, cover
+from nsmgen.syntax.tree import TRANSPOSE, Refusal, cover
 
-_TRANSPOSE = "to transpose, write the subscripts: sum_j A_{ji} x_j"
 _RANGE = "a range is written `for k = 2..n`, or `sum_{j=1}^{n}`"
 _CHOICE = "choose between values with where(a < b, then, else)"
 _HINTS = {
@@ -28,12 +27,14 @@ _HINTS = {
     (r"\begin", r"\end"): f"{_CHOICE}, and write a matrix by rows: [[1, 2], [3, 4]]",
     ("&",): "to join conditions, nest them: where(a > 0, where(b > 0, 1, 0), 0)",
     ("∘", "⊗", "○", r"\circ", r"\otimes"): "write ⊙, \\odot or .* for element by element",
-    (r"\top", r"\intercal", "ᵀ", "⊤"): _TRANSPOSE,
+    (r"\top", r"\intercal", "ᵀ", "⊤"): TRANSPOSE,
     (r"\dot", r"\ddot", r"\partial", "∂"): "a derivative in time is written x' = ...",
     (r"\hat", r"\tilde", r"\bar", r"\widehat", r"\widetilde", r"\overline", r"\vec"): (
         "names have no accents: declare and write a name such as y_hat or c_tilde"
     ),
     ("√",): "write sqrt(x)",
+    ("÷", r"\div", r"\over"): "write /",
+    ("—", "‐", "‑"): "write -",
     (r"\prod", "∏"): "write the factors out, or use exp(sum_j log(a_j))",
     ('"', "`", "!"): "a comment starts with #",
     ("\\",): "a line that ends with an operator goes on by itself",
@@ -71,7 +72,7 @@ def check_spelling(clause: Clause) -> None:
         if token.kind == "." and before.kind == "WORD" and after.kind == "WORD" and after.touching:
             hint = f"write plain {after.text}, with nothing before it"
             if after.text in ("T", "t"):
-                hint = _TRANSPOSE
+                hint = TRANSPOSE
             elif before.text == "nn":
                 hint = "write the layer's equation, such as h = tanh(W^{hu} u + W^h)"
             message = f"a name has no dot in it: {before.text}.{after.text}"

@@ -238,8 +238,8 @@ def _attach(node: Node, script: _Script | lark.Token) -> Node:
             return replace(plain, span=span, superscripts=tuple(script.split(",")))
         if plain:
             return replace(plain, span=span, primes=plain.primes + 1)
-        hint = "to transpose, write the subscripts: sum_j A_{ji} x_j"
-        raise Refusal("a prime marks the derivative of a signal, nothing else", _span(script), hint)
+        message = "a prime marks the derivative of a signal, nothing else"
+        raise Refusal(message, _span(script), tree.TRANSPOSE)
     if script.attribute == "subscripts" and not plain:
         return tree.Element(span, node, script.brackets.items)
     if not plain:

@@ -9,6 +9,7 @@ from nsmgen.errors import Mistake, Span
 
 MOST_MISTAKES = 20  # past this, more would only bury the first
 SIGNAL_KINDS = ("input", "output", "state", "hidden")
+TRANSPOSE = "to transpose, write the subscripts: sum_j A_{ji} x_j"
 
 
 class Refusal(Exception):

@@ -1,0 +1,64 @@
+"""What stands after a `^`: an exponent, or something else that papers put up there."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from nsmgen.check.indices import Indices
+from nsmgen.check.scope import Scope
+from nsmgen.syntax import tree
+from nsmgen.syntax.tree import TRANSPOSE, Name, Node, Refusal
+
+
+def looks_transposed(node: tree.Power) -> bool:
+    """`x^T` or `x^{T}`, but not `x^(T)`."""
+    exponent = node.exponent
+    in_round_brackets = isinstance(exponent, tree.Brackets) and exponent.opener == "("
+    return tree.bare_name(tree.unbracketed(exponent)) == "T" and not in_round_brackets
+
+
+def base_and_exponent(
+    indices: Indices, node: tree.Power, arguments: Sequence[str]
+) -> tuple[Node, Node]:
+    """`arguments` are those of the function that the power stands in."""
+    scope, base, exponent = indices.scope, node.base, node.exponent
+    if looks_transposed(node) and not scope.kind("T") and "T" not in arguments:
+        raise Refusal("there is no transpose", node.span, TRANSPOSE)
+    if not isinstance(base, Name) or base.name in arguments:
+        return base, exponent
+    if tree.bare_name(base) == "e" and not scope.kind("e"):
+        inside = scope.quote(tree.unbracketed(exponent).span)
+        hint = f"write exp({inside}); for a weight, use another letter"
+        raise Refusal("e is not declared", base.span, hint)
+    _refuse_label(indices, base, exponent)
+    if isinstance(exponent, Name):
+        return _scripts_on_base(scope, base, exponent)
+    return base, exponent
+
+
+def _refuse_label(indices: Indices, base: Name, exponent: Node) -> None:
+    """A time or a layer's number: `x^{(t-1)}`, `W^{(1)}`."""
+    scope, inside = indices.scope, tree.unbracketed(exponent)
+    first = inside.terms[0] if isinstance(inside, tree.Terms) else inside
+    if scope.is_signal(base.name) and tree.bare_name(first) == "t":
+        hint = f"time goes in square brackets: {base.name}[{scope.quote(inside.span)}]"
+        raise Refusal("t cannot be a superscript", exponent.span, hint)
+    known = base.superscripts or scope.kind(base.name) or indices.find(base.name)
+    if not known and base.name in ("W", "V", "U", "b") and isinstance(inside, tree.Numeral):
+        hint = (
+            "a weight's superscripts are signals, the one it computes and then those it "
+            f"multiplies: {base.name}^{{xu}}; for a power, declare {base.name}"
+        )
+        raise Refusal(f"{base.name} is not declared", tree.cover(base.span, exponent.span), hint)
+
+
+def _scripts_on_base(scope: Scope, base: Name, exponent: Name) -> tuple[Name, Name]:
+    """In `x^p_i[t-1]` with p a plain number, the subscript and the time can only be x's."""
+    known = scope.parameters.get(exponent.name) or scope.constants.get(exponent.name)
+    if not known and exponent.name not in scope.sizes:
+        return base, exponent
+    if exponent.subscripts and not base.subscripts and not (known and known.shape):
+        base = replace(base, subscripts=exponent.subscripts)
+        exponent = replace(exponent, subscripts=())
+    if exponent.time and not base.time:
+        base, exponent = replace(base, time=exponent.time), replace(exponent, time=None)
+    return base, exponent
