@@ -56,11 +56,9 @@ def write_gradient(deferred: Block, context: Context, parameters: int) -> Gradie
     return Gradient(lines, workers, depth, min(max(chunks, 1), MOST_CHUNKS))
 
 
-def _each_row(lines: Lines) -> Lines:
-    return [
-        *braces("rows.each([&](const real* tape, const real* adjoints, int t)", lines)[:-1],
-        "});",
-    ]
+def _each_row(lines: Lines, unroll: int) -> Lines:
+    head = f"rows.each<{unroll}>([&](const real* tape, const real* adjoints, int t)"
+    return [*braces(head, lines)[:-1], "});"]
 
 
 def _job(
@@ -111,11 +109,11 @@ def _job(
             f"if ({total} != 0) partial[{layer} * PARAMETERS + {context.place(target)}] = {total};"
         )
 
-    careful = ["real total = 0;", *_each_row(add("total", lambda body: body)), store("total")]
+    careful = ["real total = 0;", *_each_row(add("total", lambda body: body), 1), store("total")]
     return volume(corners), [
         *coordinates("own", corners),
         f"real tile[{prod(sides)}] = {{}};",
-        *_each_row(over_tile(add(tile, plain_products), "")),
+        *_each_row(over_tile(add(tile, plain_products), ""), 2),
         *braces("if (nsm_any_nan(tile))", over_tile(careful, "1")),
         *braces("else", over_tile([store(tile)], "")),
     ]

@@ -57,12 +57,8 @@ class _Writer:
     def __init__(self, plan: Plan, context: Context) -> None:
         self.plan, self.context, self.alone = plan, context, plan.schedule == "thread"
         self.residents = {
-            each: context.names.claim((each.element.array.name, number), each.element.array.name)
-            if number == 0
-            else context.names.claim(
-                (each.element.array.name, number), f"{each.element.array.name}_{number + 1}"
-            )
-            for _, alike in groupby(sorted(plan.residents, key=_weight_name), _weight_name)
+            each: context.names.claim((name, number), f"{name}_{number + 1}" if number else name)
+            for name, alike in groupby(sorted(plan.residents, key=_weight_name), _weight_name)
             for number, each in enumerate(alike)
         }
         loads = (task for task in tasks(plan.step) if _is_load(task))

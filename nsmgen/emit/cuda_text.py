@@ -7,7 +7,7 @@ from math import prod
 from nsmgen.derive.program import Array, Element, Operation, Scalar, call
 from nsmgen.emit.cuda_passes import Port
 from nsmgen.emit.cuda_ranges import Axis, flat
-from nsmgen.emit.names import Names, c_names
+from nsmgen.emit.names import PREFIXES, Names, c_names
 from nsmgen.whole import Whole
 
 Lines = list[str]
@@ -23,8 +23,7 @@ class Context:
     names: Names = field(default_factory=c_names)
 
     def name(self, array: Array) -> str:
-        prefix = {"": "", "adjoint": "d", "tangent": "tan_"}[array.derivative]
-        wanted = prefix + array.name.replace(" ", "_")
+        wanted = PREFIXES[array.derivative] + array.name.replace(" ", "_")
         return self.names.claim((array.name, array.derivative), wanted)
 
     def place(self, element: Element) -> Whole:

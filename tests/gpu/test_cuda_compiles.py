@@ -7,9 +7,11 @@ from cuda_support import CASES, CORNERS, LIBRARY, ROOT, label, load
 
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
 
+CUPYS_OPTIONS = [b"--std=c++17", b"-ftz=true", b"--device-as-default-execution-space"]
+
 
 def compile_for(card, source):
-    """The PTX and the assembler's report. CuPy always adds -ftz."""
+    """The PTX and the assembler's report."""
 
     def fetch(what):
         text = b" " * getattr(nvrtc, f"nvrtcGet{what}Size")(program)[1]
@@ -17,7 +19,7 @@ def compile_for(card, source):
         return text.decode()
 
     program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernels.cu", 0, [], [])[1]
-    options = [f"-arch={card}".encode(), b"-ftz=true", b"--ptxas-options=-v"]
+    options = [f"-arch={card}".encode(), b"--ptxas-options=-v", *CUPYS_OPTIONS]
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
     report = fetch("ProgramLog")
     assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, report

@@ -18,6 +18,7 @@ from cuda_support import (
     schedules,
     source,
 )
+from random_specs import random_spec
 
 
 def check(spec, dtype="float64", schedule=None, settings=(), **options):
@@ -47,6 +48,12 @@ def test_every_case_has_its_independent_values(spec, dtype):
     close(du.get(), case["du"])
     close(module.pack(dparams).get(), gradient)
     close(np.einsum("bty,btyp->p", dy, module.jacobian(case["params"], u)[2].get()), gradient)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_specs_match_numpy(seed):
+    spec = random_spec(seed)
+    check(spec, batch=2, steps=4, wrt=list(load(spec, "numpy").PARAMS)[-2:])
 
 
 SMALL = ["awkward_slopes", "linear_hold", "narmax", "tanks_rk4"]

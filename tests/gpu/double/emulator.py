@@ -29,21 +29,37 @@ class KernelFault(RuntimeError):
     """A kernel did something that has no defined result on a card."""
 
 
-@functools.cache
-def _build(source, sanitizer):
+def _new_folder():
     folder = Path(tempfile.mkdtemp(prefix="nsmgen-emulator-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder
+
+
+def _compile(sanitizer, *arguments):
+    command = ["g++", "-std=c++17", "-O0", "-ftrivial-auto-var-init=pattern", *FLAGS[sanitizer]]
+    result = subprocess.run([*command, *arguments], capture_output=True, text=True)
+    if result.returncode:
+        raise KernelFault(result.stderr[:4000])
+
+
+@functools.cache
+def _precompiled_header(sanitizer):
+    """Reading the header would be half of every build."""
+    header = shutil.copy(HEADER, _new_folder())
+    _compile(sanitizer, "-x", "c++-header", header, "-o", f"{header}.gch")
+    return header
+
+
+@functools.cache
+def _build(source, sanitizer):
+    folder, header = _new_folder(), _precompiled_header(sanitizer)
     choices = "".join(
         f'if (!strcmp(words[1], "{name}")) emulator::launch([] {{ emulator::call({name}); }});\n'
         for name in KERNEL.findall(source)
     )
     main = f"int main(int, char** words) {{\n{choices}return 2;\n}}\n"
     (folder / "kernels.cpp").write_text(f"{source}\n{main}", encoding="utf-8")
-    command = ["g++", "-std=c++17", "-O0", "-ftrivial-auto-var-init=pattern", *FLAGS[sanitizer]]
-    command += ["-include", HEADER, folder / "kernels.cpp", "-o", folder / "kernels"]
-    result = subprocess.run(command, capture_output=True, text=True)
-    if result.returncode:
-        raise KernelFault(result.stderr[:4000])
+    _compile(sanitizer, "-include", header, folder / "kernels.cpp", "-o", folder / "kernels")
     return folder / "kernels"
 
 
