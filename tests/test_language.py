@@ -59,6 +59,7 @@ SCALARS = {
     "sum_{j=1}^{m} u_j w_j": "u[0] * w[0] + u[1] * w[1]",
     "sum_{j=n}^{m} u_j + sum_{j=1}^{4} a": "4 * a",
     "sum_k k u_k + sum_a a v_a": "k * sum(u) + a * sum(v)",
+    "sum_{d=1}^{n} u_d sum_{d=1}^{m} a[t-d]": "sum(u) * (past(a, 1) + past(a, 2))",
     "a[t-m-1] + b[t-2m]": "past(a, 3) + past(b, 4)",
     "sum_{d=2}^{4} W^{ya}_d a[t-d]": "sum(W_ya[d - 2] * past(a, d) for d in (2, 3, 4))",
     "sum_{d=0}^{m} C_{d+1} a[t-1-2d]": "sum(C[d] * past(a, 1 + 2 * d) for d in N)",

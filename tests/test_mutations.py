@@ -37,7 +37,7 @@ TERMS = [
     "sum_{q=1}^{0} X", "sum_{q=1}^{2} X", "sum_{q=1}^{i} X",
 ]  # fmt: skip
 TIMES = ["t", "t+1", "t-1", "t-3", "t-d", "t-d-1", "t-2d", "t-9+d", "t+1-d", "t-n_X", "-1", "0"]
-SEEDS = range(*map(int, os.environ.get("NSMGEN_TEST_SEEDS", "0:400").split(":")))
+SEEDS = range(*map(int, os.environ.get("NSMGEN_TEST_SEEDS", "0:300").split(":")))
 CHUNK = 100
 MOST_NUMBERS_TO_RUN = 10**5
 

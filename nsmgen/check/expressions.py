@@ -295,15 +295,22 @@ class Reader:
     def bound(self, loop: tree.Loop, body: tree.Node) -> tuple[Range, Value]:
         limits = self.indices.limits(loop)
         index = self.indices.bind(loop.index, summed=True)
-        index.limits = limits
-        if limits:
-            times = [name.time for name in tree.names(body) if name.time]
-            index.tap = any(name.name == index.letter for name in tree.names(*times))
+        index.limits, index.tap = limits, bool(limits) and _is_in_a_time(index.letter, body)
         try:
             value = self.value(body)
         finally:
             self.indices.bound.pop()
         return self.indices.settle(index), value
+
+
+def _is_in_a_time(letter: str, node: tree.Node) -> bool:
+    """An inner sum over the same letter has an index of its own."""
+    match node:
+        case tree.Name(time=tree.Brackets() as time):
+            return any(name.name == letter for name in tree.names(time))
+        case tree.Summation(_, loop) if loop.index.name == letter:
+            return False
+    return any(_is_in_a_time(letter, part) for part in tree.parts(node))
 
 
 def not_a_function(scope: Scope, node: tree.Name, arguments: tree.Brackets) -> Refusal:
