@@ -19,13 +19,13 @@ from jax_sysid.models import Model
 STATES, UNITS = 2, 5
 
 
-def next_state(x, u, weights):
-    xx, xu, zx, zu, z0, xz, x0 = weights[:7]
+def next_state(x, u, params):
+    xx, xu, zx, zu, z0, xz, x0 = params[:7]
     return xx @ x + xu @ u + xz @ sigmoid(zx @ x + zu @ u + z0) + x0
 
 
-def output(x, u, weights):
-    yx, vx, v0, yv, y0 = weights[7:]
+def output(x, u, params):
+    yx, vx, v0, yv, y0 = params[7:]
     return yx @ x + yv @ sigmoid(vx @ x + v0) + y0
 
 
