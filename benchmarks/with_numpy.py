@@ -1,6 +1,7 @@
 """Elman and LSTM gradients as a careful person writes them in NumPy.
 
-Gates are merged, all that can leave the time loop has left it, and the loops work in place.
+Gates are merged, all that can leave the time loop has left it, and the loops work in place. Arrays
+come and go as (batch, T, width), as they do for a generated module.
 """
 
 import numpy as np
@@ -23,7 +24,7 @@ def elman(from_h, drive, dy):
 def lstm(from_h, drive, dy):
     steps, batch, width = dy.shape
     h, c = np.zeros((2, steps + 1, batch, width), drive.dtype)
-    squashed = np.empty_like(dy)
+    squashed = np.empty(dy.shape, dy.dtype)
     transposed = np.ascontiguousarray(from_h.T)
     # logistic(a) is (1 + tanh(a / 2)) / 2, so one call of tanh serves all four gates.
     scale = np.repeat(np.array([0.5, 0.5, 1, 0.5], drive.dtype), width)
@@ -54,19 +55,19 @@ def lstm(from_h, drive, dy):
 def variant(workload, problem):
     loops = {"elman": elman, "lstm": lstm}[workload.cell]
     from_u, from_h, bias = merge_gates(workload.cell, problem.params)
-    u, dy = time_major(problem.u), time_major(problem.dy)
 
     def rows(array):
         return array.reshape(-1, array.shape[-1])
 
     def gradient():
+        u, dy = time_major(problem.u), problem.dy.swapaxes(0, 1)
         h, dtotal = loops(from_h, (rows(u) @ from_u.T + bias).reshape(*u.shape[:2], -1), dy)
         dtotal = rows(dtotal)
         dweights = dtotal.T @ rows(u), dtotal.T @ rows(h[:-1]), dtotal.sum(0)
-        return h[1:], (dtotal @ from_u).reshape(u.shape), dweights
+        return time_major(h[1:]), time_major((dtotal @ from_u).reshape(u.shape)), dweights
 
     def results(returned):
         y, du, dweights = returned
-        return {"y": time_major(y), "du": time_major(du), **split_gates(workload.cell, dweights)}
+        return {"y": y, "du": du, **split_gates(workload.cell, dweights)}
 
     return Variant("by hand", gradient, results)
