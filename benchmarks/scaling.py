@@ -31,11 +31,15 @@ ROWS = {each.key: each for each in WORKLOADS}
 TARGETED = [each for each in WORKLOADS if each.target]
 
 START = """
-import time, numpy
+import sys, time, numpy
 start = time.perf_counter()
 import built
 width = max((each.stop for each in built.INPUTS.values()), default=0)
-built.run(built.init_params(), numpy.zeros((10, width)))
+if sys.argv[1] == "vjp":  # 17 sequences need both of the C back end's layouts
+    y, _, pullback = built.vjp(built.init_params(), numpy.ones((17, 10, width)))
+    pullback(y)
+else:
+    getattr(built, sys.argv[1])(built.init_params(), numpy.ones((10, width)))
 print(1000 * (time.perf_counter() - start))
 """
 MEMORY = """
@@ -78,15 +82,15 @@ def step():
 
 
 def start():
-    """Import and first `run` of a built module. Targets: under 2,000 ms, and 50 once cached."""
-    yield "Spec", "Generating", "First call, compiling", "Cached start"
+    """Import and first call of a built module. Targets: under 2,000 ms, and 50 once cached."""
+    yield "Spec", "Generating", "run", "vjp", "jacobian", "Cached start"
     nsmgen.generate("elman", backend="c")  # leaves the compiler's own imports out of the first row
     for name in library_names():
         begun = time.perf_counter()
         source = nsmgen.generate(name, backend="c")
         generating = 1000 * (time.perf_counter() - begun)
-        first, *cached = measure_built(source, START, *range(4))
-        yield name, generating, first, float(np.median(cached))
+        times = measure_built(source, START, "run", "vjp", "jacobian", *["run"] * 3)
+        yield name, generating, *times[:3], float(np.median(times[3:]))
 
 
 def linear():
@@ -209,7 +213,7 @@ def chains():
                 begun = time.perf_counter()
                 source = nsmgen.generate(spec, backend=backend)
                 generating = 1000 * (time.perf_counter() - begun)
-            [first] = measure_built(source, START, 0)
+            [first] = measure_built(source, START, "run")
             module = nsmgen.loads(text, backend=backend)
             running = milliseconds(partial(module.run, module.init_params(), np.ones((1000, 4))))
             yield backend, count, generating, f"{len(source):,}", first, running

@@ -46,13 +46,30 @@ static void *take_jobs(void *argument)
     return NULL;
 }
 
+/* Linux often queues a new thread behind its maker, where it waits for as long as a call takes. */
+static void keep_off_this_core(pthread_attr_t *placement)
+{
+#ifdef __GLIBC__
+    cpu_set_t cores;
+    if (sched_getaffinity(0, sizeof cores, &cores)) return;
+    CPU_CLR(sched_getcpu(), &cores);
+    if (CPU_COUNT(&cores)) pthread_attr_setaffinity_np(placement, sizeof cores, &cores);
+#endif
+}
+
 static int run_team(Team *team)
 {
     const Call *call = team->call;
     const long wanted = LESSER(LESSER(call->threads, call->jobs), CEIL(call->end - call->begin, GROUP));
     pthread_t helpers[wanted + 1];
     long started = 0;
-    while (started + 1 < wanted && !pthread_create(&helpers[started], NULL, take_jobs, team)) started++;
+    if (wanted > 1) {
+        pthread_attr_t placement;
+        pthread_attr_init(&placement);
+        keep_off_this_core(&placement);
+        while (started + 1 < wanted && !pthread_create(&helpers[started], &placement, take_jobs, team)) started++;
+        pthread_attr_destroy(&placement);
+    }
     take_jobs(team);
     while (started) pthread_join(helpers[--started], NULL);
     return team->status;
