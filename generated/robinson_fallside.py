@@ -245,7 +245,11 @@ def pack(params):
         faults = [f"lacks {name!r}" for name in PARAMS if name not in params]
         faults += [f"has an unknown {name!r}" for name in params if name not in PARAMS]
         raise ValueError(f"params {' and '.join(faults)}; expected {list(PARAMS)}")
-    arrays = [_array(name, params[name], shape) for name, shape in PARAMS.items()]
+    arrays = [params[name] for name in PARAMS]
+    # Converting each of them would take half of the time of a `step`.
+    if arrays and all(map(_is_ready, arrays, PARAMS.values())):
+        return np.concatenate(arrays, axis=None)
+    arrays = list(map(_array, PARAMS, arrays, PARAMS.values()))
     return xp.concatenate(arrays, axis=None) if arrays else xp.zeros(0, DTYPE)
 
 
@@ -362,6 +366,10 @@ def _real(name, value):
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{name} has dtype {array.dtype}; expected real numbers")
     return np.require(array, DTYPE, "CA")
+
+
+def _is_ready(value, shape):
+    return type(value) is np.ndarray and value.dtype is DTYPE and value.shape == shape
 
 
 def _array(name, value, *shapes):

@@ -130,6 +130,15 @@ def test_other_compilers_and_vector_widths(compiler):
     subprocess.run([sys.executable, "-c", code], env=os.environ | {"CC": compiler}, check=True)
 
 
+def test_a_step_that_is_split_into_parts(monkeypatch):
+    monkeypatch.setattr("nsmgen.emit.c_module.LONGEST_STEP", 0)
+    monkeypatch.setattr("nsmgen.emit.c_module.PART", 2)
+    with_scalars = CELL + " / s\nhidden s\ns = 2 + sin(u_1 x_2[t-1])"
+    names = {}
+    exec(ALL_CALLS.format(spec=with_scalars), names)
+    assert "forward_step3(" in names["m"].KERNEL_SOURCE
+
+
 def test_native_code_stays_in_its_own_memory():
     ask = ["gcc", "-print-file-name=libasan.so"]
     runtime = shutil.which("gcc") and subprocess.check_output(ask, text=True).strip()

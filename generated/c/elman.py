@@ -94,7 +94,11 @@ def pack(params):
         faults = [f"lacks {name!r}" for name in PARAMS if name not in params]
         faults += [f"has an unknown {name!r}" for name in params if name not in PARAMS]
         raise ValueError(f"params {' and '.join(faults)}; expected {list(PARAMS)}")
-    arrays = [_array(name, params[name], shape) for name, shape in PARAMS.items()]
+    arrays = [params[name] for name in PARAMS]
+    # Converting each of them would take half of the time of a `step`.
+    if arrays and all(map(_is_ready, arrays, PARAMS.values())):
+        return np.concatenate(arrays, axis=None)
+    arrays = list(map(_array, PARAMS, arrays, PARAMS.values()))
     return xp.concatenate(arrays, axis=None) if arrays else xp.zeros(0, DTYPE)
 
 
@@ -213,6 +217,10 @@ def _real(name, value):
     return np.require(array, DTYPE, "CA")
 
 
+def _is_ready(value, shape):
+    return type(value) is np.ndarray and value.dtype is DTYPE and value.shape == shape
+
+
 def _array(name, value, *shapes):
     array = _real(name, value)
     if array.shape not in shapes:
@@ -311,7 +319,8 @@ def _call(function, begin, end, T, K, cycles, *arrays):
 def _parts(batch, T):
     """(wide, begin, end, cycles). Sequences too few to be worth a vector's lanes go one by one."""
     spare = batch % _GROUP
-    split = batch if spare > 1 and spare * _COSTS["narrow"] > _COSTS["wide"] else batch - spare
+    # Single sequences are favoured, since threads can share them out.
+    split = batch if spare > 1 and spare * _COSTS["narrow"] > 1.4 * _COSTS["wide"] else batch - spare
     if split:
         yield 1, 0, split, math.ceil(split / _GROUP) * T * (_COSTS["wide"] + 2 * (_N_U + _N_Y))
     if split < batch:
@@ -480,7 +489,9 @@ KERNEL_SOURCE = r"""/* Compiled once for each use, with one of RUN, TRACE, VJP, 
    With WIDE, each lane of a vector is a sequence. Without it, one sequence is computed at a time
    and the lanes run along the last axis of its arrays. */
 
+#define _GNU_SOURCE
 #include <pthread.h>
+#include <sched.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
@@ -512,6 +523,7 @@ typedef integer mask __attribute__((vector_size(VECTOR_BYTES)));
 typedef natural bits __attribute__((vector_size(VECTOR_BYTES)));
 
 #define INLINE static inline __attribute__((always_inline))
+#define OUTLINE static __attribute__((noinline, unused))
 #define ALIGNED __attribute__((aligned(64)))
 #define splat(a) ((a) - (vec){0})
 #define LANES_AT(element) (*(loose_vec *)&(element))
@@ -561,7 +573,7 @@ INLINE real total_of(vec a)
 }
 
 /* The total of each of `count` vectors. Folding them in pairs takes a quarter of the shuffles. */
-static __attribute__((noinline, unused)) void totals_of(const vec *each, long count, real *totals)
+OUTLINE void totals_of(const vec *each, long count, real *totals)
 {
     for (long done = 0; done < count; done += LANES) {
         vec a[LANES];
@@ -591,7 +603,7 @@ INLINE void transpose(vec a[LANES])
     }
 }
 
-static __attribute__((noinline, unused)) int has_nan(const void *numbers, long count)
+OUTLINE int has_nan(const void *numbers, long count)
 {
     const real *a = numbers;
     mask seen = {0};
@@ -788,8 +800,7 @@ INLINE vec absorbing(vec a, vec b) { return v_where((a == 0) | (b == 0), splat(0
 #define SLOT(t, size) (TAPED ? (t) : RING(t, size))
 
 /* Copies from[before][extent][after] as to[tile][before][after][span], the order in which it is read. */
-static __attribute__((unused)) void fill_panel(void *panel, const void *source, long before, long extent,
-                                               long after, long span)
+static void fill_panel(void *panel, const void *source, long before, long extent, long after, long span)
 {
     real *to = panel;
     const real *from = source;
@@ -800,6 +811,9 @@ static __attribute__((unused)) void fill_panel(void *panel, const void *source, 
                 for (long i = count; i < span; i++) to[i] = 0;
             }
 }
+
+/* How the functions that copy a signal are compiled. Inlining hundreds of them takes too long. */
+#define MOVE INLINE
 
 /* The caller's arrays, and how a group of sequences moves between them and the lanes. */
 
@@ -846,7 +860,7 @@ INLINE long start_of(Part part, long s) { return part.group->index[s] * part.str
 
 #if WIDE
 /* Idle lanes get 0, or if `echo` is set a live lane's numbers, which are as likely to stay finite. */
-static __attribute__((noinline)) const vec *gather(vec *buffer, const real *array, Part part, int echo)
+OUTLINE const vec *gather(vec *buffer, const real *array, Part part, int echo)
 {
     const real *rows[LANES];
     for (long s = 0; s < LANES; s++)
@@ -865,7 +879,7 @@ static __attribute__((noinline)) const vec *gather(vec *buffer, const real *arra
     return buffer;
 }
 
-static __attribute__((noinline)) void scatter(const vec *buffer, real *array, Part part)
+OUTLINE void scatter(const vec *buffer, real *array, Part part)
 {
     long i = 0;
     for (; i + LANES <= part.count; i += LANES) {
@@ -890,22 +904,22 @@ static __attribute__((noinline)) void scatter(const vec *buffer, real *array, Pa
 /* Between a flat row of the caller's and an array of ours, whose last axis may be padded. */
 #define EACH_ELEMENT for (long row = 0; row < rows; row++) for (long i = 0; i < columns; i++)
 
-INLINE void put(void *array, long rows, long columns, long pitch, const value *flat)
+MOVE void put(void *array, long rows, long columns, long pitch, const value *flat)
 {
     EACH_ELEMENT ((value *)array)[row * pitch + i] = flat[row * columns + i];
 }
 
-INLINE void add(void *array, long rows, long columns, long pitch, const value *flat)
+MOVE void add(void *array, long rows, long columns, long pitch, const value *flat)
 {
     EACH_ELEMENT ((value *)array)[row * pitch + i] += flat[row * columns + i];
 }
 
-INLINE void get(const void *array, long rows, long columns, long pitch, value *flat)
+MOVE void get(const void *array, long rows, long columns, long pitch, value *flat)
 {
     EACH_ELEMENT flat[row * columns + i] = ((const value *)array)[row * pitch + i];
 }
 
-INLINE void clear(void *array, long rows, long columns, long pitch)
+MOVE void clear(void *array, long rows, long columns, long pitch)
 {
     for (long i = 0; i < rows * pitch; i++) ((value *)array)[i] = (value){0};
 }
@@ -1024,9 +1038,9 @@ INLINE void get_state(const Past *past, long t, value *state)
         get(&past->x_[SLOT(t - d, 2)], 1, 4, 4, state);
 }
 
-INLINE void forward_step(const Weights *restrict w, const ForwardPanels *restrict panels,
-                         Past *restrict past, Frame *restrict now, Scratch *restrict scratch, long t,
-                         const value *restrict u, value *restrict y)
+INLINE void forward_step(
+    const Weights *restrict w, const ForwardPanels *restrict panels, Past *restrict past,
+    Frame *restrict now, Scratch *restrict scratch, long t, const value *restrict u, value *restrict y)
 {
     put(&now->u_, 1, 2, 2, u + 0);
     /* x_i[t] = g(sum_j W^{xx}_{ij} x_j[t-1] + sum_j W^{xu}_{ij} u_j[t] + W^x_i) */
@@ -1087,10 +1101,10 @@ INLINE void get_state_adjoint(const AdjointPast *dpast, long t, value *state)
         get(&dpast->dx_[RING(t - d, 2)], 1, 4, 4, state);
 }
 
-INLINE void adjoint_step(const Weights *restrict w, const AdjointPanels *restrict panels,
-                         const Past *restrict past, const Frame *restrict now,
-                         AdjointPast *restrict dpast, AdjointFrame *restrict dnow,
-                         Scratch *restrict scratch, long t, const value *restrict dy, value *restrict du)
+INLINE void adjoint_step(
+    const Weights *restrict w, const AdjointPanels *restrict panels, const Past *restrict past,
+    const Frame *restrict now, AdjointPast *restrict dpast, AdjointFrame *restrict dnow,
+    Scratch *restrict scratch, long t, const value *restrict dy, value *restrict du)
 {
 #if VJP
     clear(&dpast->dx_[RING(t - 1, 2)], 1, 4, 4);
@@ -1136,10 +1150,10 @@ INLINE void adjoint_step(const Weights *restrict w, const AdjointPanels *restric
 #endif
 
 #if VJP
-static void add_gradients(const Gradients *restrict grad, const Weights *restrict w,
-                          const AdjointPanels *restrict panels, const Past *restrict past,
-                          const Frame *restrict frames, const AdjointPast *restrict dpast,
-                          const AdjointFrame *restrict dframes, long t0, long t1)
+static void add_gradients(
+    const Gradients *restrict grad, const Weights *restrict w, const AdjointPanels *restrict panels,
+    const Past *restrict past, const Frame *restrict frames, const AdjointPast *restrict dpast,
+    const AdjointFrame *restrict dframes, long t0, long t1)
 {
     const Frame *now;
     const AdjointFrame *dnow;
@@ -1269,9 +1283,9 @@ INLINE void get_state(const Past *past, long t, value *state)
         get(&past->x_[SLOT(t - d, 2)], 1, 4, 8, state);
 }
 
-INLINE void forward_step(const Weights *restrict w, const ForwardPanels *restrict panels,
-                         Past *restrict past, Frame *restrict now, Scratch *restrict scratch, long t,
-                         const value *restrict u, value *restrict y)
+INLINE void forward_step(
+    const Weights *restrict w, const ForwardPanels *restrict panels, Past *restrict past,
+    Frame *restrict now, Scratch *restrict scratch, long t, const value *restrict u, value *restrict y)
 {
     put(&now->u_, 1, 2, 2, u + 0);
     /* x_i[t] = g(sum_j W^{xx}_{ij} x_j[t-1] + sum_j W^{xu}_{ij} u_j[t] + W^x_i) */
@@ -1335,10 +1349,10 @@ INLINE void get_state_adjoint(const AdjointPast *dpast, long t, value *state)
         get(&dpast->dx_[RING(t - d, 2)], 1, 4, 8, state);
 }
 
-INLINE void adjoint_step(const Weights *restrict w, const AdjointPanels *restrict panels,
-                         const Past *restrict past, const Frame *restrict now,
-                         AdjointPast *restrict dpast, AdjointFrame *restrict dnow,
-                         Scratch *restrict scratch, long t, const value *restrict dy, value *restrict du)
+INLINE void adjoint_step(
+    const Weights *restrict w, const AdjointPanels *restrict panels, const Past *restrict past,
+    const Frame *restrict now, AdjointPast *restrict dpast, AdjointFrame *restrict dnow,
+    Scratch *restrict scratch, long t, const value *restrict dy, value *restrict du)
 {
 #if VJP
     clear(&dpast->dx_[RING(t - 1, 2)], 1, 4, 8);
@@ -1386,10 +1400,10 @@ INLINE void adjoint_step(const Weights *restrict w, const AdjointPanels *restric
 #endif
 
 #if VJP
-static void add_gradients(const Gradients *restrict grad, const Weights *restrict w,
-                          const AdjointPanels *restrict panels, const Past *restrict past,
-                          const Frame *restrict frames, const AdjointPast *restrict dpast,
-                          const AdjointFrame *restrict dframes, long t0, long t1)
+static void add_gradients(
+    const Gradients *restrict grad, const Weights *restrict w, const AdjointPanels *restrict panels,
+    const Past *restrict past, const Frame *restrict frames, const AdjointPast *restrict dpast,
+    const AdjointFrame *restrict dframes, long t0, long t1)
 {
     const Frame *now;
     const AdjointFrame *dnow;
@@ -1447,10 +1461,10 @@ static void add_gradients(const Gradients *restrict grad, const Weights *restric
     }
 }
 #elif SWEEP
-INLINE void add_gradients(const Gradients *restrict grad, const Weights *restrict w,
-                          const AdjointPanels *restrict panels, const Past *restrict past,
-                          const Frame *restrict now, const AdjointPast *restrict dpast,
-                          const AdjointFrame *restrict dnow, long t)
+INLINE void add_gradients(
+    const Gradients *restrict grad, const Weights *restrict w, const AdjointPanels *restrict panels,
+    const Past *restrict past, const Frame *restrict now, const AdjointPast *restrict dpast,
+    const AdjointFrame *restrict dnow, long t)
 {
     /* y_i[t] = g(sum_j W^{yx}_{ij} x_j[t] + W^y_i) */
     if (grad->dW_yx_) {
@@ -1494,8 +1508,9 @@ typedef struct {
     vec tan_y_sum_[1];
 } Tangents;
 
-INLINE void tangent_step(const Weights *restrict w, const Past *restrict past,
-                         const Frame *restrict now, Tangents *restrict tan, long t)
+INLINE void tangent_step(
+    const Weights *restrict w, const Past *restrict past, const Frame *restrict now,
+    Tangents *restrict tan, long t)
 {
     /* x_i[t] = g(sum_j W^{xx}_{ij} x_j[t-1] + sum_j W^{xu}_{ij} u_j[t] + W^x_i) */
     {
@@ -1579,13 +1594,30 @@ static void *take_jobs(void *argument)
     return NULL;
 }
 
+/* Linux often queues a new thread behind its maker, where it waits for as long as a call takes. */
+static void keep_off_this_core(pthread_attr_t *placement)
+{
+#ifdef __GLIBC__
+    cpu_set_t cores;
+    if (sched_getaffinity(0, sizeof cores, &cores)) return;
+    CPU_CLR(sched_getcpu(), &cores);
+    if (CPU_COUNT(&cores)) pthread_attr_setaffinity_np(placement, sizeof cores, &cores);
+#endif
+}
+
 static int run_team(Team *team)
 {
     const Call *call = team->call;
     const long wanted = LESSER(LESSER(call->threads, call->jobs), CEIL(call->end - call->begin, GROUP));
     pthread_t helpers[wanted + 1];
     long started = 0;
-    while (started + 1 < wanted && !pthread_create(&helpers[started], NULL, take_jobs, team)) started++;
+    if (wanted > 1) {
+        pthread_attr_t placement;
+        pthread_attr_init(&placement);
+        keep_off_this_core(&placement);
+        while (started + 1 < wanted && !pthread_create(&helpers[started], &placement, take_jobs, team)) started++;
+        pthread_attr_destroy(&placement);
+    }
     take_jobs(team);
     while (started) pthread_join(helpers[--started], NULL);
     return team->status;

@@ -44,6 +44,7 @@ class LoopPrinter:
         """Weight gradients have two roles: a `chunk` sums steps t0 to t1, and a `row` is step t."""
         storage, self._role = self._storage, role if role in ("chunk", "row") else "step"
         lines = [storage.declaration(a) for a in arrays_written(block) if not storage.home(a)]
+        lines += ["const Frame *now;", "const AdjointFrame *dnow;"] * (role == "chunk")
         self._equation = None
         return "\n".join(_indent(lines + self._block(block)))
 

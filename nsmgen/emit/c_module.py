@@ -16,6 +16,8 @@ from nsmgen.functions import FUNCTIONS
 from nsmgen.model import Model
 
 CHUNK = 32  # steps; long enough to spread the cost of summing lanes, short enough to stay in cache
+# A compiler's time grows faster than a function's length, so a long step is split into parts.
+LONGEST_STEP, PART = 96, 16  # statements
 
 
 def render(model: Model, machine: Machine, dtype: str) -> str:
@@ -24,7 +26,7 @@ def render(model: Model, machine: Machine, dtype: str) -> str:
     gradients = select(step.adjoint, lambda each: not each.target.array.varies)
     inputs = list(machine.inputs.values())
     outputs = [element.array for element in machine.outputs.values()]
-    deferred = [array for array in arrays_read(gradients) if array.derivative]
+    deferred = dict.fromkeys(array for array in arrays_read(gradients) if array.derivative)
     adjoint = schedule.with_zeroing(
         select(step.adjoint, lambda each: each.target.array.varies),
         seeded=[array.derived("adjoint") for array in [*machine.stored, *outputs]],
@@ -38,8 +40,11 @@ def render(model: Model, machine: Machine, dtype: str) -> str:
         "tangent": tangent(step.forward, [array for array in inputs if not array.depth]),
     }
     names = c_names()
-    layouts = [Storage(machine, names, wide, lanes, CHUNK, deferred) for wide in (True, False)]
-    taps = {array: schedule.delays_read(step.forward, array) for array in machine.stored}
+    is_split = len(step.forward) > LONGEST_STEP
+    layouts = [
+        Storage(machine, names, wide, lanes, CHUNK, deferred, is_split) for wide in (True, False)
+    ]
+    taps = schedule.delays_read(step.forward, machine.stored)
     seeds = [*machine.stored, *(array for array in outputs if not array.depth)]
     n_seeds = sum(array.size for array in seeds)
     n_taps = sum(a.size * (old - new + 1) for a, spans in taps.items() for new, old in spans)
@@ -72,13 +77,20 @@ def render(model: Model, machine: Machine, dtype: str) -> str:
     return render_module("c.py.j2", model, machine, dtype, kernel=kernel, costs=costs, lanes=lanes)
 
 
+def _parts(block: Block) -> list[Block]:
+    return [block[first : first + PART] for first in range(0, len(block), PART)]
+
+
 def _layout(storage: Storage, blocks: dict[str, Block], dtype: str) -> dict[str, object]:
     """One layout's step functions, and the members of the structs that they work on."""
     if storage.wide:  # a Jacobian fills the lanes with its columns or rows
         blocks = {name: blocks[name] for name in ("forward", "adjoint", "chunk")}
     forward, backward = LoopPrinter(storage, dtype), LoopPrinter(storage, dtype)
     bodies = {
-        name: (forward if name == "forward" else backward).body(block, name)
+        name: [
+            (forward if name == "forward" else backward).body(part, name)
+            for part in (_parts(block) if storage.is_split else [block])
+        ]
         for name, block in blocks.items()
     }
     machine = storage.machine

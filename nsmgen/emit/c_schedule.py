@@ -166,21 +166,27 @@ def cost(block: Block, lanes: int = 0, outer: tuple[Range, ...] = ()) -> int:
     return total
 
 
-def delays_read(block: Block, array: Array) -> list[tuple[int, int]]:
-    """The stretches of a signal's past that one step reads, newest first and disjoint."""
+def delays_read(block: Block, stored: Collection[Array]) -> dict[Array, list[tuple[int, int]]]:
+    """The stretches of each signal's past that one step reads, newest first and disjoint."""
+    spans: dict[Array, list[tuple[int, int]]] = {array: [] for array in stored}
 
-    def spans(inner: Block, outer: tuple[Range, ...]) -> Iterator[tuple[int, int]]:
+    def visit(inner: Block, outer: tuple[Range, ...]) -> None:
         for item in inner:
             if isinstance(item, Loop):
-                yield from spans(item.body, (*outer, item.over))
+                visit(item.body, (*outer, item.over))
                 continue
             for term in item.terms:
-                for element in (each for each in elements(term.body) if each.array == array):
+                for element in (each for each in elements(term.body) if each.array in spans):
                     newest, oldest = extremes(element.delay, outer + item.ranges + term.ranges)
-                    yield max(newest, 1), min(oldest, array.depth)
+                    spans[element.array].append((max(newest, 1), min(oldest, element.array.depth)))
 
+    visit(block, ())
+    return {array: _merged(found) for array, found in spans.items()}
+
+
+def _merged(spans: list[tuple[int, int]]) -> list[tuple[int, int]]:
     merged: list[tuple[int, int]] = []
-    for newest, oldest in sorted(span for span in spans(block, ()) if span[0] <= span[1]):
+    for newest, oldest in sorted(span for span in spans if span[0] <= span[1]):
         if merged and newest <= merged[-1][1] + 1:
             newest, other = merged.pop()
             oldest = max(oldest, other)

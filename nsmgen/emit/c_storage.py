@@ -10,6 +10,7 @@ tan->        tangents, each a vector of columns
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from nsmgen.derive.program import Array, Element, Machine, arrays_read
@@ -25,7 +26,8 @@ class Storage:
     wide: bool
     lanes: int  # in the widest vector that any machine has
     chunk: int  # steps over which weight gradients are summed at once
-    deferred: list[Array]  # the adjoints that those sums read
+    deferred: Collection[Array]  # the adjoints that those sums read
+    is_split: bool  # whether a step is several functions, which can share no local variables
     framed: dict[Array, None] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -51,7 +53,7 @@ class Storage:
             return ""
         if array.kind == "parameter":
             return {"": "w", "adjoint": "grad", "tangent": "tan"}[array.derivative]
-        if not (array.depth or array.shape or array in self.framed):
+        if not (array.depth or array.shape or array in self.framed or self.is_split):
             return ""
         if array.derivative == "tangent":
             return "tan"

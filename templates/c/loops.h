@@ -47,8 +47,7 @@
 #define SLOT(t, size) (TAPED ? (t) : RING(t, size))
 
 /* Copies from[before][extent][after] as to[tile][before][after][span], the order in which it is read. */
-static __attribute__((unused)) void fill_panel(void *panel, const void *source, long before, long extent,
-                                               long after, long span)
+static void fill_panel(void *panel, const void *source, long before, long extent, long after, long span)
 {
     real *to = panel;
     const real *from = source;

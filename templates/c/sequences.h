@@ -43,7 +43,7 @@ INLINE long start_of(Part part, long s) { return part.group->index[s] * part.str
 
 #if WIDE
 /* Idle lanes get 0, or if `echo` is set a live lane's numbers, which are as likely to stay finite. */
-static __attribute__((noinline)) const vec *gather(vec *buffer, const real *array, Part part, int echo)
+OUTLINE const vec *gather(vec *buffer, const real *array, Part part, int echo)
 {
     const real *rows[LANES];
     for (long s = 0; s < LANES; s++)
@@ -62,7 +62,7 @@ static __attribute__((noinline)) const vec *gather(vec *buffer, const real *arra
     return buffer;
 }
 
-static __attribute__((noinline)) void scatter(const vec *buffer, real *array, Part part)
+OUTLINE void scatter(const vec *buffer, real *array, Part part)
 {
     long i = 0;
     for (; i + LANES <= part.count; i += LANES) {
@@ -87,22 +87,22 @@ static __attribute__((noinline)) void scatter(const vec *buffer, real *array, Pa
 /* Between a flat row of the caller's and an array of ours, whose last axis may be padded. */
 #define EACH_ELEMENT for (long row = 0; row < rows; row++) for (long i = 0; i < columns; i++)
 
-INLINE void put(void *array, long rows, long columns, long pitch, const value *flat)
+MOVE void put(void *array, long rows, long columns, long pitch, const value *flat)
 {
     EACH_ELEMENT ((value *)array)[row * pitch + i] = flat[row * columns + i];
 }
 
-INLINE void add(void *array, long rows, long columns, long pitch, const value *flat)
+MOVE void add(void *array, long rows, long columns, long pitch, const value *flat)
 {
     EACH_ELEMENT ((value *)array)[row * pitch + i] += flat[row * columns + i];
 }
 
-INLINE void get(const void *array, long rows, long columns, long pitch, value *flat)
+MOVE void get(const void *array, long rows, long columns, long pitch, value *flat)
 {
     EACH_ELEMENT flat[row * columns + i] = ((const value *)array)[row * pitch + i];
 }
 
-INLINE void clear(void *array, long rows, long columns, long pitch)
+MOVE void clear(void *array, long rows, long columns, long pitch)
 {
     for (long i = 0; i < rows * pitch; i++) ((value *)array)[i] = (value){0};
 }

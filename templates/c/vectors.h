@@ -15,6 +15,7 @@ typedef integer mask __attribute__((vector_size(VECTOR_BYTES)));
 typedef natural bits __attribute__((vector_size(VECTOR_BYTES)));
 
 #define INLINE static inline __attribute__((always_inline))
+#define OUTLINE static __attribute__((noinline, unused))
 #define ALIGNED __attribute__((aligned(64)))
 #define splat(a) ((a) - (vec){0})
 #define LANES_AT(element) (*(loose_vec *)&(element))
@@ -64,7 +65,7 @@ INLINE real total_of(vec a)
 }
 
 /* The total of each of `count` vectors. Folding them in pairs takes a quarter of the shuffles. */
-static __attribute__((noinline, unused)) void totals_of(const vec *each, long count, real *totals)
+OUTLINE void totals_of(const vec *each, long count, real *totals)
 {
     for (long done = 0; done < count; done += LANES) {
         vec a[LANES];
@@ -94,7 +95,7 @@ INLINE void transpose(vec a[LANES])
     }
 }
 
-static __attribute__((noinline, unused)) int has_nan(const void *numbers, long count)
+OUTLINE int has_nan(const void *numbers, long count)
 {
     const real *a = numbers;
     mask seen = {0};
