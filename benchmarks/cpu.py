@@ -5,7 +5,8 @@
     python benchmarks/cpu.py --old-jax ../old-jax/bin/python
 
 Times are medians of whole calls, in milliseconds. A peer is written in several ways and its
-fastest counts; standard error shows them all. The run stops if any two results disagree.
+fastest counts; standard error shows them all. With --rounds the contenders take turns, and each
+keeps its least median. The run stops if any two results disagree.
 """
 
 import argparse
@@ -32,6 +33,7 @@ def read_options():
     parser.add_argument("--rows", nargs="+", default=[""], help="parts of row names (default: all)")
     parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, help="(default: all)")
     parser.add_argument("--old-jax", metavar="PYTHON", help="an interpreter that has JAX 0.4.31")
+    parser.add_argument("--rounds", type=int, default=1, help="use more on a shared machine")
     options = parser.parse_args()
     if not options.contenders:
         options.contenders = [name for name in CONTENDERS if name != "old-jax" or options.old_jax]
@@ -53,11 +55,13 @@ def ask(python, folder, *arguments):
     return json.loads((folder / "times.json").read_text())
 
 
+def least_time(workload, rounds):
+    variants = (report["times"].get(workload.key, {}) for report in rounds)
+    return min((taken for each in variants for taken in each.values()), default=None)
+
+
 def table_row(workload, reports, seconds_at_peak):
-    times = {
-        name: min(report["times"].get(workload.key, {}).values(), default=None)
-        for name, report in reports.items()
-    }
+    times = {name: least_time(workload, rounds) for name, rounds in reports.items()}
     ours = times.get("nsmgen")
     peer = min((taken for name, taken in times.items() if name != "nsmgen" and taken), default=None)
     ratio = peer / ours if ours and peer else None
@@ -75,19 +79,19 @@ def table_row(workload, reports, seconds_at_peak):
 def main():
     options = read_options()
     workloads = [each for each in WORKLOADS if any(part in each.key for part in options.rows)]
-    flops, reports = {}, {}
+    flops, reports = {}, {name: [] for name in options.contenders}
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for workload in workloads:
             problem = make_problem(workload)
             problem.save(folder / f"{workload.key}.npz")
             flops[workload.key] = product_flops(workload, problem)
-        for contender in options.contenders:
+        for contender in options.contenders * options.rounds:
             python = options.old_jax if contender == "old-jax" else sys.executable
-            reports[contender] = ask(python, folder, contender.removeprefix("old-"), *flops)
+            reports[contender].append(ask(python, folder, contender.removeprefix("old-"), *flops))
         peak = ask(sys.executable, folder, "peak")
 
-    versions = [report["version"] for report in reports.values()]
+    versions = [rounds[0]["version"] for rounds in reports.values()]
     print_table(
         ["Workload", "Batch x T", *versions, "Over the fastest peer", "Target", "Share of peak"],
         [table_row(each, reports, flops[each.key] / peak[each.dtype]) for each in workloads],

@@ -1,7 +1,7 @@
 """A peephole LSTM trained in torch, as a generated layer and as a loop. scaling.py prints it."""
 
 import torch
-from workloads import SPECS, milliseconds, require_agreement
+from workloads import SPECS, in_turns, require_agreement
 
 from nsmgen.torch import Layer
 
@@ -51,7 +51,7 @@ def training_times(width=64, batch=32, steps=256):
             "P_o": loop.peepholes.grad[-width:].numpy(),
         },
     )
-    return [milliseconds(train, seconds=2) for train in trainers]
+    return in_turns(*trainers)
 
 
 def _trainer(model, u, target):

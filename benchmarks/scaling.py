@@ -22,7 +22,15 @@ import with_nsmgen
 import with_numpy
 from cpu import ask
 from with_nsmgen import load, make_problem
-from workloads import SPECS, WORKLOADS, milliseconds, print_table, product_flops, require_agreement
+from workloads import (
+    SPECS,
+    WORKLOADS,
+    in_turns,
+    milliseconds,
+    print_table,
+    product_flops,
+    require_agreement,
+)
 
 import nsmgen
 from nsmgen.resources import library_names
@@ -127,7 +135,7 @@ def widths():
 
 def batches():
     """GFLOP/s in the matrix products, at batches that do and do not divide evenly."""
-    return _rates("batch", (1, 3, 7, 8, 31, 32, 33))
+    return _rates("batch", (1, 3, 7, 8, 12, 16, 31, 32, 33))
 
 
 def subnormals():
@@ -176,7 +184,7 @@ def by_hand():
             with_numpy.variant(each, problem),
         )
         require_agreement(each.key, ours.call(), theirs.results(theirs.call()))
-        times = milliseconds(ours.call), milliseconds(theirs.call)
+        times = in_turns(ours.call, theirs.call)
         yield each.title, f"{each.batch} x {each.steps}", *times, times[0] / times[1]
 
 

@@ -138,6 +138,12 @@ def milliseconds(call, seconds=0.5):
     return 1000 * statistics.median(times)
 
 
+def in_turns(*calls, rounds=5):
+    """`milliseconds` for each call. They take turns, so that a busy spell falls on them all."""
+    times = [[milliseconds(call) for call in calls] for _ in range(rounds)]
+    return list(map(statistics.median, zip(*times, strict=True)))
+
+
 def require_agreement(what, results, reference):
     """Stops the benchmark unless each array matches, relative to its largest element."""
     if results.keys() != reference.keys():
