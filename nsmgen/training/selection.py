@@ -137,7 +137,7 @@ def _on_cluster(
     try:
         import distributed
     except ImportError:
-        raise UserError('a scheduler needs Dask: pip install "nsmgen[dask]"') from None
+        raise UserError('a scheduler needs Dask: pip install "dask[distributed]"') from None
     dask: Any = distributed
     with dask.Client(task.options.scheduler, set_as_default=False) as client:
         shared = client.submit(_same, task, pure=False)  # sent once, and again if a worker dies
