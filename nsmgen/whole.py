@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import product
 from math import prod
 
 Monomial = tuple[str, ...]
@@ -20,29 +21,26 @@ class Whole:
     def of(value: Whole | int | str) -> Whole:
         if isinstance(value, Whole):
             return value
-        return _collect([((value,), 1) if isinstance(value, str) else ((), value)])
+        return _collect((((value,), 1) if isinstance(value, str) else ((), value),))
 
     def __add__(self, other: Whole | int) -> Whole:
         return _collect(self.terms + Whole.of(other).terms)
 
     def __sub__(self, other: Whole | int) -> Whole:
-        return self + Whole.of(other) * -1
+        return self + -Whole.of(other)
 
     def __neg__(self) -> Whole:
-        return self * -1
+        return _collect(tuple([(monomial, -c) for monomial, c in self.terms]))
 
     def __mul__(self, other: Whole | int) -> Whole:
-        return _collect(
-            (tuple(sorted(left + right)), a * b)
-            for left, a in self.terms
-            for right, b in Whole.of(other).terms
-        )
+        pairs = product(self.terms, Whole.of(other).terms)
+        return _collect(tuple((tuple(sorted(x + y)), a * b) for (x, a), (y, b) in pairs))
 
-    @property
+    @cached_property
     def names(self) -> frozenset[str]:
         return frozenset(name for monomial, _ in self.terms for name in monomial)
 
-    @property
+    @cached_property
     def offset(self) -> int:
         """The term that has no name in it."""
         return dict(self.terms).get((), 0)
@@ -51,7 +49,7 @@ class Whole:
         return dict(self.terms).get((name,), 0)
 
     def substitute(self, values: Mapping[str, Whole | int]) -> Whole:
-        if not any(name in values for name in self.names):
+        if values.keys().isdisjoint(self.names):
             return self
         total = Whole()
         for monomial, coefficient in self.terms:
@@ -74,10 +72,11 @@ class Whole:
         return text or "0"
 
 
-def _collect(terms: Iterable[tuple[Monomial, int]]) -> Whole:
-    totals: Counter[Monomial] = Counter()
+@lru_cache(maxsize=4096)  # a spec has few different ones, and works them out over and over
+def _collect(terms: tuple[tuple[Monomial, int], ...]) -> Whole:
+    totals: dict[Monomial, int] = {}
     for monomial, coefficient in terms:
-        totals[monomial] += coefficient
+        totals[monomial] = totals.get(monomial, 0) + coefficient
     return Whole(tuple(sorted(term for term in totals.items() if term[1])))
 
 

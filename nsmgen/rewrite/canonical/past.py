@@ -121,14 +121,15 @@ class Past:
 
     def value(self, node: Node, time: int, subscripts: Subscripts, scope: Scope) -> Expression:
         key = node.name, time, subscripts, scope
-        if key not in self.known:
+        if (value := self.known.get(key)) is None:
             if node.is_named and time < 0:
-                self.known[key] = self.written(node.name, time, subscripts, scope)
+                value = self.written(node.name, time, subscripts, scope)
             else:
                 found = self.choose(node.equations, subscripts, scope)
                 assert found, "every element is defined"
-                self.known[key] = self.expression(found[0], time, found[1], scope)
-        return self.known[key]
+                value = self.expression(found[0], time, found[1], scope)
+            self.known[key] = value
+        return value
 
     def written(self, name: str, time: int, subscripts: Subscripts, scope: Scope) -> Expression:
         model = self.graph.model
@@ -147,9 +148,11 @@ class Past:
         for part in parts:
             self.spend()
             key = part.subscripts, part.ranges, subscripts, scope
-            if key not in self.bindings:
-                self.bindings[key] = self.binding(part, subscripts, scope)
-            if (binding := self.bindings[key]) is not None:
+            try:
+                binding = self.bindings[key]
+            except KeyError:
+                binding = self.bindings[key] = self.binding(part, subscripts, scope)
+            if binding is not None:
                 return part.body, binding
         return None
 
