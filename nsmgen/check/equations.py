@@ -162,7 +162,10 @@ def _function_form(reader: Reader, left: tree.Name, arguments: tree.Brackets) ->
     if not scope.kind(name) and all(
         tree.bare_name(item) not in (None, "t") for item in arguments.items
     ):
-        hint = f"to define a function, write `def {scope.quote(left.span)} = ...`"
+        hint = (
+            f"for a signal, declare `state {name}` and write {name}[t], since time is always t; "
+            f"for a function, write `def {scope.quote(left.span)} = ...`"
+        )
         raise Refusal(f"{name} is not declared", left.span, hint)
     return left
 

@@ -74,6 +74,7 @@ def _not_signals(
         hint = f"separate longer names with commas: {letter}^{{{','.join(pieces)}}}"
     elif len(names) == 1 and len(others := set(wrong) - set(signals)) == 1 < len(wrong):
         wrong = others.pop()
+        hint = f"if it is a new one, declare it: `hidden {wrong}[n]`; {hint}"
     elif close := get_close_matches(wrong[:100], signals[:1000], 1, 0.7):
         hint = f"did you mean {close[0]}?"
     return Refusal(f"the superscript {wrong} of the weight {letter} is not a signal", span, hint)
