@@ -29,7 +29,8 @@ for batch in 1, 15:
         y, state, pullback = each.vjp(params, u, lengths=lengths)
         dparams, du, dstate = pullback(y, state)
         J = [each.jacobian(params, u, lengths=lengths, wrt=wrt)[2:] for wrt in (None, [])]
-        results.append([y, state, each.pack(dparams), du, dstate, *J[0], *J[1]])
+        stepped = each.step(params, u[0, 0], state[0])
+        results.append([y, state, each.pack(dparams), du, dstate, *J[0], *J[1], *stepped])
     for got, want in zip(*results):
         np.testing.assert_allclose(got, want, atol=1e-10)
 """

@@ -134,6 +134,8 @@ def run(params, u, state=None, *, lengths=None):
 def step(params, u, state):
     """(y, state) for one sample of shape (n_u,), or a batch of them."""
     theta, u, first, pick = _point(params, u, state)
+    if pick == 0:
+        return _step(theta, u, first)
     y, last = _run(theta, u, first, None)
     return y[pick, 0], last[pick]
 
@@ -287,7 +289,9 @@ _FIRST_COLUMNS = np.cumsum([0, *map(math.prod, PARAMS.values())], dtype=np.int64
 _COSTS = {"wide": 106, "narrow": 94, "tangent": 149, "sweep": 545, "sweep_columns": 40}
 _THREADED = 400_000  # cycles; less work is done before a thread has started
 _SAW_NAN, _NO_MEMORY = 1, 2
+_OUT_OF_MEMORY = f"there is not enough memory to run {NAME}"
 _CALL = struct.Struct("6q16P")
+_StepResult = ctypes.c_char * ((_N_Y + _N_STATE) * DTYPE.itemsize)
 
 
 def _threads():
@@ -312,7 +316,7 @@ def _call(function, begin, end, T, K, cycles, *arrays):
     sizes = begin, end, T, K, jobs, _threads() if jobs > 1 else 1
     status = function(_CALL.pack(*sizes, *map(_address, arrays), *(0,) * (16 - len(arrays))))
     if status & _NO_MEMORY:
-        raise MemoryError(f"there is not enough memory to run {NAME}")
+        raise MemoryError(_OUT_OF_MEMORY)
     return status
 
 
@@ -342,6 +346,15 @@ def _run(theta, u, state, lengths, use="RUN", width=_N_Y):
     for wide, begin, end, cycles in _parts(batch, T):
         _call(_library(use, wide).nsm_forward, begin, end, T, 0, cycles, theta, u, state, *outputs)
     return outputs[:2]
+
+
+def _step(theta, u, state):
+    """One sample of one sequence. Copying a few bytes is quicker than finding their address."""
+    result = _StepResult()
+    if _library("RUN", 0).nsm_step(theta.tobytes(), u.tobytes(), state.tobytes(), result):
+        raise MemoryError(_OUT_OF_MEMORY)
+    both = np.frombuffer(result, DTYPE)
+    return both[:_N_Y], both[_N_Y:]
 
 
 def _trace(theta, u, state, lengths):
@@ -1887,6 +1900,15 @@ int nsm_forward(const Call *call)
 {
     return run_with_panels((Team){call, forward_group, sizeof(Work)}, 1, 0);
 }
+
+#if RUN
+/* One sample of one sequence. `result` takes the output and then the next state. */
+int nsm_step(const real *theta, const real *u, const real *state, real *result)
+{
+    return nsm_forward(&(Call){.end = 1, .T = 1, .jobs = 1, .threads = 1, .theta = theta, .u = u,
+                               .state = state, .y = result, .last = result + N_Y});
+}
+#endif
 
 #if VJP
 size_t nsm_tape_size(long sequences, long T)

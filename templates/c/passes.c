@@ -56,6 +56,15 @@ int nsm_forward(const Call *call)
     return run_with_panels((Team){call, forward_group, sizeof(Work)}, 1, 0);
 }
 
+#if RUN
+/* One sample of one sequence. `result` takes the output and then the next state. */
+int nsm_step(const real *theta, const real *u, const real *state, real *result)
+{
+    return nsm_forward(&(Call){.end = 1, .T = 1, .jobs = 1, .threads = 1, .theta = theta, .u = u,
+                               .state = state, .y = result, .last = result + N_Y});
+}
+#endif
+
 #if VJP
 size_t nsm_tape_size(long sequences, long T)
 {
