@@ -3,6 +3,7 @@
 A module is imported only when its command runs, so `--help` loads nothing but click.
 """
 
+import gc
 import importlib
 import warnings
 
@@ -40,6 +41,7 @@ class _Commands(click.Group):
             formatter.write_dl([*COMMANDS.items()])
 
     def invoke(self, ctx: click.Context) -> object:
+        gc.set_threshold(100_000)  # by default, collecting takes a tenth of a command's time
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: report("warning", str(message))
             try:
