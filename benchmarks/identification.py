@@ -20,7 +20,7 @@ import tempfile
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
-from statistics import median
+from statistics import geometric_mean, median
 from time import perf_counter
 
 import numpy as np
@@ -31,14 +31,15 @@ from nsmgen.data import read_table
 WARMUP = 50
 FOLDS, BLOCK, FINALISTS = 4, 64, 6
 HEAT_SEEDS, FINAL_SEEDS = range(100, 103), range(200, 209)
+ITERATIONS = {"lm": 25, "bfgs": 250}  # what half a second allows
 CANDIDATES = {
-    "g": ("tanh", "logistic", "softplus", "relu"),
-    "n_X": (2, 3),
-    "n_Z": (3, 5),
-    "decay": (1e-4, 1e-3),
+    "method": tuple(ITERATIONS),
+    "decay": (2e-4, 5e-4, 1e-3, 2e-3),
+    "pole": (0.96, 0.98),
+    "n_Z": (8, 16),
 }
 # The first row that --choose prints.
-CHOSEN = {"g": "logistic", "n_X": 3, "n_Z": 5, "decay": 1e-4}
+CHOSEN = {"method": "bfgs", "decay": 5e-4, "pole": 0.98, "n_Z": 8}
 
 
 @dataclass(frozen=True)
@@ -127,7 +128,7 @@ def read_tanks(data, record):
     return [column.read(slice(None)) for column in columns]
 
 
-def fit_black_box(u, y, seed, decay, **settings):
+def fit_black_box(u, y, seed, method, decay, **settings):
     return nsmgen.fit(
         nsmgen.load("neural_state_space", settings=settings),
         u,
@@ -135,7 +136,8 @@ def fit_black_box(u, y, seed, decay, **settings):
         scale=True,
         estimate_state=True,
         decay=decay,
-        iterations=100,
+        method=method,
+        iterations=ITERATIONS[method],
         seed=seed,
         progress=False,
     )
@@ -145,18 +147,34 @@ def rmse(simulated, measured):
     return float(np.sqrt(np.mean(np.square(np.ravel(simulated) - measured))))
 
 
-def cross_validate(u, y, settings, seeds):
-    """Each fold hides every fourth block of the outputs from the fit, and scores the free run
-    there. Its error is the median over the seeds."""
+def quarter_error(u, y, settings, fold, seed):
+    """Hides a quarter of the record from the fit, and scores it as the test record is scored."""
+    hidden = np.arange(len(y)) * FOLDS // len(y) == fold
+    first = np.argmin(hidden)
+    model = fit_black_box(u[first:], np.where(hidden, np.nan, y)[first:], seed, **settings)
+    try:
+        return rmse(
+            model.simulate(u[hidden], y[hidden], warmup=WARMUP)[WARMUP:], y[hidden][WARMUP:]
+        )
+    except nsmgen.UserError:  # it diverges
+        return np.inf
 
-    def error(hidden, seed):
-        model = fit_black_box(u, np.where(hidden, np.nan, y), seed, **settings)
-        return rmse(model.run(u, model.report.initial_states[0])[0][hidden], y[hidden])
 
+def blocks_error(u, y, settings, fold, seed):
+    """Hides every fourth block of the outputs from the fit, and scores the free run there."""
     blocks = np.arange(len(y)) // BLOCK
-    folds = [(blocks % FOLDS == k) & (blocks > 0) for k in range(FOLDS)]  # block 0 gives the state
-    errors = [median(error(hidden, seed) for seed in seeds) for hidden in folds]
-    return rmse(errors, 0)
+    hidden = (blocks % FOLDS == fold) & (blocks > 0)  # block 0 gives the state
+    model = fit_black_box(u, np.where(hidden, np.nan, y), seed, **settings)
+    return rmse(model.run(u, model.report.initial_states[0])[0][hidden], y[hidden])
+
+
+def cross_validate(u, y, settings, seeds):
+    """Folds differ tenfold in difficulty, so their mean is geometric."""
+    return geometric_mean(
+        median(error(u, y, settings, fold, seed) for seed in seeds)
+        for error in (quarter_error, blocks_error)
+        for fold in range(FOLDS)
+    )
 
 
 def choose(data):

@@ -189,7 +189,8 @@ def test_the_report_names_parameters_that_the_data_cannot_tell_apart():
 
 
 def test_the_report_does_not_list_a_nets_weights_even_those_with_a_start():
-    m = nsmgen.load("neural_state_space", backend="numpy")
+    m = nsmgen.load("elman", backend="numpy", settings={"n_U": 1, "W_xx": 0})
+    assert list(m.STARTS) == ["W_xx"]
     report = nsmgen.fit(m, *pole_data(steps=90), iterations=2).report
     assert report.weights == list(m.PARAMS)
     assert "standard error" not in str(report)
