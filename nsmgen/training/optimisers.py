@@ -52,6 +52,13 @@ def levenberg_marquardt(
         expected = -float(step @ (2 * gradient + curvature @ step))
         gain = min((cost - trial_cost) / expected, 1) if expected > 0 else 0
         damping = max(damping * max(0.2, 1 - (2 * gain - 1) ** 3), 1e-13)
+        if gain < 0.5 and 0 < expected < 1e-2 * cost:
+            # Near a minimum with large residuals the steps overshoot it, to and fro. A parabola
+            # through both ends of this one shows where it lies.
+            fall = -float(step @ gradient)
+            between = theta + step * fall / (trial_cost - cost + 2 * fall)
+            if (between_cost := problem.cost(between)) < trial_cost:
+                trial, trial_cost = between, between_cost
         small_steps = small_steps + 1 if cost - trial_cost <= tolerance * cost else 0
         theta, cost = trial, trial_cost
         monitor(theta, cost)

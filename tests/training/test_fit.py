@@ -38,6 +38,14 @@ def test_exact_data_give_the_exact_parameters(dtype):
     assert model.report.stopped == "converged"
 
 
+def test_large_residuals_do_not_make_lm_swing_about_the_minimum():
+    # The minimum is at 0, and a Gauss-Newton step takes x to -0.8 x.
+    m = module("param x = 0.03\ninput u\noutput y\ny = x + u x^2", "numpy")
+    model = nsmgen.fit(m, [0, -0.8], [-1, 1])
+    assert model.params["x"] == approx(0, abs=1e-6)
+    assert model.report.iterations < 5
+
+
 @pytest.mark.parametrize(("colour", "missing"), [(0, 0), (0.9, 0), (0.9, 0.5)])
 def test_intervals_cover_the_truth_95_times_in_100(colour, missing):
     covered = []
