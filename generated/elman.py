@@ -54,14 +54,17 @@ def _forward(values, T, batch):
     W_y, W_yx, u = values["W_y"], values["W_yx"], values["u"]
     x, y = values["x"], values["y"]
     # x_i[t] = g(sum_j W^{xx}_{ij} x_j[t-1] + sum_j W^{xu}_{ij} u_j[t] + W^x_i)
-    x_sum = _matmul(u, W_xu.T) + W_x
+    x_sum = _matmul(u, W_xu.T)
+    x_sum += W_x
     W_xx_T = W_xx.T.copy()
     for t in range(T):
+        x_sum_t = x_sum[t]
         # x_i[t] = g(sum_j W^{xx}_{ij} x_j[t-1] + sum_j W^{xu}_{ij} u_j[t] + W^x_i)
-        x_sum[t] += x[t - 1].dot(W_xx_T)
-        _logistic(x_sum[t], out=x[t])
+        x_sum_t += x[t - 1].dot(W_xx_T)
+        _logistic(x_sum_t, out=x[t])
     # y_i[t] = g(sum_j W^{yx}_{ij} x_j[t] + W^y_i)
-    y_sum = _matmul(x[:T], W_yx.T) + W_y
+    y_sum = _matmul(x[:T], W_yx.T)
+    y_sum += W_y
     _logistic(y_sum, out=y)
 
 
@@ -79,9 +82,10 @@ def _adjoint(values, derivatives, times, dot, einsum, T, batch):
     # x_i[t] = g(sum_j W^{xx}_{ij} x_j[t-1] + sum_j W^{xu}_{ij} u_j[t] + W^x_i)
     dx_sum = x[:T] * (1.0 - x[:T])
     for t in reversed(range(T)):
+        dx_sum_t, dx_prev = dx_sum[t], dx[t - 1]
         # x_i[t] = g(sum_j W^{xx}_{ij} x_j[t-1] + sum_j W^{xu}_{ij} u_j[t] + W^x_i)
-        times(dx[t], dx_sum[t], out=dx_sum[t])
-        dx[t - 1] += dot(dx_sum[t], W_xx)
+        times(dx[t], dx_sum_t, out=dx_sum_t)
+        dx_prev += dot(dx_sum_t, W_xx)
     # x_i[t] = g(sum_j W^{xx}_{ij} x_j[t-1] + sum_j W^{xu}_{ij} u_j[t] + W^x_i)
     du += dot(dx_sum, W_xu)
     # y_i[t] = g(sum_j W^{yx}_{ij} x_j[t] + W^y_i)
@@ -105,6 +109,7 @@ def _tangent(values, derivatives, times, dot, einsum, T, columns, batch):
     W_xx_T = W_xx.T.copy()
     W_yx_T = W_yx.T.copy()
     for t in range(T):
+        x_t, tan_x_t, y_t = x[t], tan_x[t], y[t]
         # x_i[t] = g(sum_j W^{xx}_{ij} x_j[t-1] + sum_j W^{xu}_{ij} u_j[t] + W^x_i)
         tan_x_sum[...] = (
             einsum("...ij,...j->...i", tan_W_xx, x[t - 1])
@@ -112,14 +117,14 @@ def _tangent(values, derivatives, times, dot, einsum, T, columns, batch):
             + einsum("...ij,...j->...i", tan_W_xu, u[t])
             + tan_W_x
         )
-        times(tan_x_sum, x[t] * (1.0 - x[t]), out=tan_x[t])
+        times(tan_x_sum, x_t * (1.0 - x_t), out=tan_x_t)
         # y_i[t] = g(sum_j W^{yx}_{ij} x_j[t] + W^y_i)
         tan_y_sum[...] = (
-            einsum("...ij,...j->...i", tan_W_yx, x[t])
-            + dot(tan_x[t], W_yx_T)
+            einsum("...ij,...j->...i", tan_W_yx, x_t)
+            + dot(tan_x_t, W_yx_T)
             + tan_W_y
         )
-        times(tan_y_sum, y[t] * (1.0 - y[t]), out=tan_y[t])
+        times(tan_y_sum, y_t * (1.0 - y_t), out=tan_y[t])
 
 
 # The initial state
@@ -139,8 +144,9 @@ def _start(theta):
 
 
 def _logistic(a, out=None):
-    # Where exp overflows, the result is rightly 0.
-    return np.reciprocal(1 + np.exp(-a), out=out)
+    below = np.exp(-a)  # where this overflows, the result is rightly 0
+    below += 1
+    return np.divide(1, below, out=out)
 
 
 def _matmul(a, b):

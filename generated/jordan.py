@@ -56,20 +56,23 @@ def _forward(values, T, batch):
     W_x, W_xz, W_z = values["W_x"], values["W_xz"], values["W_z"]
     W_zu, W_zx, u = values["W_zu"], values["W_zx"], values["u"]
     x, y = values["x"], values["y"]
-    z = np.zeros((T, batch, 4), DTYPE)
     # z_i[t] = g(sum_j W^{zx}_{ij} x_j[t-1] + sum_j W^{zu}_{ij} u_j[t] + W^z_i)
-    z_sum = _matmul(u, W_zu.T) + W_z
+    z_sum = _matmul(u, W_zu.T)
+    z_sum += W_z
+    z = z_sum  # computed in place
     W_zx_T = W_zx.T.copy()
     W_xz_T = W_xz.T.copy()
     for t in range(T):
+        z_sum_t, x_prev, z_t = z_sum[t], x[t - 1], z[t]
+        y_t = y[t]
         # z_i[t] = g(sum_j W^{zx}_{ij} x_j[t-1] + sum_j W^{zu}_{ij} u_j[t] + W^z_i)
-        z_sum[t] += x[t - 1].dot(W_zx_T)
-        _logistic(z_sum[t], out=z[t])
+        z_sum_t += x_prev.dot(W_zx_T)
+        _logistic(z_sum_t, out=z_t)
         # y_i[t] = g(sum_j W^{xz}_{ij} z_j[t] + W^x_i)    for i = 1..n_Y
-        y_sum = z[t].dot(W_xz_T) + W_x
-        _logistic(y_sum, out=y[t])
+        y_sum = z_t.dot(W_xz_T) + W_x
+        _logistic(y_sum, out=y_t)
         # x_i[t] = alpha x_i[t-1] + y_i[t]    for i = 1..n_X
-        x[t] = 0.5 * x[t - 1] + y[t]
+        x[t] = 0.5 * x_prev + y_t
     values |= {"z": z}
 
 
@@ -87,15 +90,17 @@ def _adjoint(values, derivatives, times, dot, einsum, T, batch):
     # z_i[t] = g(sum_j W^{zx}_{ij} x_j[t-1] + sum_j W^{zu}_{ij} u_j[t] + W^z_i)
     dz_sum = z * (1.0 - z)
     for t in reversed(range(T)):
+        dx_prev, dx_t, dy_t = dx[t - 1], dx[t], dy[t]
+        dy_sum_t, dz_sum_t = dy_sum[t], dz_sum[t]
         # x_i[t] = alpha x_i[t-1] + y_i[t]    for i = 1..n_X
-        dx[t - 1] += times(dx[t], 0.5)
-        dy[t] += dx[t]
+        dx_prev += times(dx_t, 0.5)
+        dy_t += dx_t
         # y_i[t] = g(sum_j W^{xz}_{ij} z_j[t] + W^x_i)    for i = 1..n_Y
-        times(dy[t], dy_sum[t], out=dy_sum[t])
-        dz = dot(dy_sum[t], W_xz)
+        times(dy_t, dy_sum_t, out=dy_sum_t)
+        dz = dot(dy_sum_t, W_xz)
         # z_i[t] = g(sum_j W^{zx}_{ij} x_j[t-1] + sum_j W^{zu}_{ij} u_j[t] + W^z_i)
-        times(dz, dz_sum[t], out=dz_sum[t])
-        dx[t - 1] += dot(dz_sum[t], W_zx)
+        times(dz, dz_sum_t, out=dz_sum_t)
+        dx_prev += dot(dz_sum_t, W_zx)
     # z_i[t] = g(sum_j W^{zx}_{ij} x_j[t-1] + sum_j W^{zu}_{ij} u_j[t] + W^z_i)
     du += dot(dz_sum, W_zu)
     # y_i[t] = g(sum_j W^{xz}_{ij} z_j[t] + W^x_i)    for i = 1..n_Y
@@ -120,19 +125,21 @@ def _tangent(values, derivatives, times, dot, einsum, T, columns, batch):
     W_zx_T = W_zx.T.copy()
     W_xz_T = W_xz.T.copy()
     for t in range(T):
+        tan_x_prev, z_t, y_t = tan_x[t - 1], z[t], y[t]
+        tan_y_t = tan_y[t]
         # z_i[t] = g(sum_j W^{zx}_{ij} x_j[t-1] + sum_j W^{zu}_{ij} u_j[t] + W^z_i)
         tan_z_sum[...] = (
             einsum("...ij,...j->...i", tan_W_zx, x[t - 1])
-            + dot(tan_x[t - 1], W_zx_T)
+            + dot(tan_x_prev, W_zx_T)
             + einsum("...ij,...j->...i", tan_W_zu, u[t])
             + tan_W_z
         )
-        times(tan_z_sum, z[t] * (1.0 - z[t]), out=tan_z)
+        times(tan_z_sum, z_t * (1.0 - z_t), out=tan_z)
         # y_i[t] = g(sum_j W^{xz}_{ij} z_j[t] + W^x_i)    for i = 1..n_Y
-        tan_y_sum[...] = einsum("...ij,...j->...i", tan_W_xz, z[t]) + dot(tan_z, W_xz_T) + tan_W_x
-        times(tan_y_sum, y[t] * (1.0 - y[t]), out=tan_y[t])
+        tan_y_sum[...] = einsum("...ij,...j->...i", tan_W_xz, z_t) + dot(tan_z, W_xz_T) + tan_W_x
+        times(tan_y_sum, y_t * (1.0 - y_t), out=tan_y_t)
         # x_i[t] = alpha x_i[t-1] + y_i[t]    for i = 1..n_X
-        tan_x[t] = times(tan_x[t - 1], 0.5) + tan_y[t]
+        tan_x[t] = times(tan_x_prev, 0.5) + tan_y_t
 
 
 # The initial state
@@ -152,8 +159,9 @@ def _start(theta):
 
 
 def _logistic(a, out=None):
-    # Where exp overflows, the result is rightly 0.
-    return np.reciprocal(1 + np.exp(-a), out=out)
+    below = np.exp(-a)  # where this overflows, the result is rightly 0
+    below += 1
+    return np.divide(1, below, out=out)
 
 
 def _matmul(a, b):

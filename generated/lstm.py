@@ -76,42 +76,50 @@ def _forward(values, T, batch):
     W_i, W_ih, W_iu = values["W_i"], values["W_ih"], values["W_iu"]
     W_o, W_oh, W_ou = values["W_o"], values["W_oh"], values["W_ou"]
     c, h, u = values["c"], values["h"], values["u"]
-    f = np.zeros((T, batch, 4), DTYPE)
-    i = np.zeros((T, batch, 4), DTYPE)
-    c_tanh = np.zeros((T, batch, 4), DTYPE)
-    o = np.zeros((T, batch, 4), DTYPE)
     h_tanh = np.zeros((T, batch, 4), DTYPE)
     # i_j[t] = logistic(sum_k W^{iu}_{jk} u_k[t] + sum_k W^{ih}_{jk} h_k[t-1] + W^i_j)
-    i_sum = _matmul(u, W_iu.T) + W_i
+    i_sum = _matmul(u, W_iu.T)
+    i_sum += W_i
     # f_j[t] = logistic(sum_k W^{fu}_{jk} u_k[t] + sum_k W^{fh}_{jk} h_k[t-1] + W^f_j)
-    f_sum = _matmul(u, W_fu.T) + W_f
+    f_sum = _matmul(u, W_fu.T)
+    f_sum += W_f
     # o_j[t] = logistic(sum_k W^{ou}_{jk} u_k[t] + sum_k W^{oh}_{jk} h_k[t-1] + W^o_j)
-    o_sum = _matmul(u, W_ou.T) + W_o
+    o_sum = _matmul(u, W_ou.T)
+    o_sum += W_o
     # c_j[t] = f_j[t] c_j[t-1] + i_j[t] g(sum_k W^{cu}_{jk} u_k[t] + sum_k W^{ch}_{jk} h_k[t-1]
     #     + W^c_j)
-    c_sum = _matmul(u, W_cu.T) + W_c
+    c_sum = _matmul(u, W_cu.T)
+    c_sum += W_c
+    i = i_sum  # computed in place
+    f = f_sum  # computed in place
+    o = o_sum  # computed in place
+    c_tanh = c_sum  # computed in place
     W_ih_T = W_ih.T.copy()
     W_fh_T = W_fh.T.copy()
     W_oh_T = W_oh.T.copy()
     W_ch_T = W_ch.T.copy()
     for t in range(T):
+        i_sum_t, h_prev, i_t = i_sum[t], h[t - 1], i[t]
+        f_sum_t, f_t, o_sum_t = f_sum[t], f[t], o_sum[t]
+        o_t, c_sum_t, c_tanh_t = o[t], c_sum[t], c_tanh[t]
+        c_t, h_tanh_t = c[t], h_tanh[t]
         # i_j[t] = logistic(sum_k W^{iu}_{jk} u_k[t] + sum_k W^{ih}_{jk} h_k[t-1] + W^i_j)
-        i_sum[t] += h[t - 1].dot(W_ih_T)
-        _logistic(i_sum[t], out=i[t])
+        i_sum_t += h_prev.dot(W_ih_T)
+        _logistic(i_sum_t, out=i_t)
         # f_j[t] = logistic(sum_k W^{fu}_{jk} u_k[t] + sum_k W^{fh}_{jk} h_k[t-1] + W^f_j)
-        f_sum[t] += h[t - 1].dot(W_fh_T)
-        _logistic(f_sum[t], out=f[t])
+        f_sum_t += h_prev.dot(W_fh_T)
+        _logistic(f_sum_t, out=f_t)
         # o_j[t] = logistic(sum_k W^{ou}_{jk} u_k[t] + sum_k W^{oh}_{jk} h_k[t-1] + W^o_j)
-        o_sum[t] += h[t - 1].dot(W_oh_T)
-        _logistic(o_sum[t], out=o[t])
+        o_sum_t += h_prev.dot(W_oh_T)
+        _logistic(o_sum_t, out=o_t)
         # c_j[t] = f_j[t] c_j[t-1] + i_j[t] g(sum_k W^{cu}_{jk} u_k[t] + sum_k W^{ch}_{jk} h_k[t-1]
         #     + W^c_j)
-        c_sum[t] += h[t - 1].dot(W_ch_T)
-        np.tanh(c_sum[t], out=c_tanh[t])
-        c[t] = f[t] * c[t - 1] + i[t] * c_tanh[t]
+        c_sum_t += h_prev.dot(W_ch_T)
+        np.tanh(c_sum_t, out=c_tanh_t)
+        c_t[...] = f_t * c[t - 1] + i_t * c_tanh_t
         # h_j[t] = o_j[t] g(c_j[t])
-        np.tanh(c[t], out=h_tanh[t])
-        h[t] = o[t] * h_tanh[t]
+        np.tanh(c_t, out=h_tanh_t)
+        h[t] = o_t * h_tanh_t
     values |= {"f": f, "i": i, "c_tanh": c_tanh, "o": o, "h_tanh": h_tanh}
 
 
@@ -139,27 +147,31 @@ def _adjoint(values, derivatives, times, dot, einsum, T, batch):
     # i_j[t] = logistic(sum_k W^{iu}_{jk} u_k[t] + sum_k W^{ih}_{jk} h_k[t-1] + W^i_j)
     di_sum = i * (1.0 - i)
     for t in reversed(range(T)):
+        dh_t, h_tanh_t, dc_t = dh[t], h_tanh[t], dc[t]
+        dc_prev, dc_sum_t, dh_prev = dc[t - 1], dc_sum[t], dh[t - 1]
+        do_sum_t, df_sum_t, di_sum_t = do_sum[t], df_sum[t], di_sum[t]
         # h_j[t] = o_j[t] g(c_j[t])
-        do = times(dh[t], h_tanh[t])
-        dh_tanh = times(dh[t], o[t])
-        dc[t] += times(dh_tanh, 1.0 - np.square(h_tanh[t]))
+        do = times(dh_t, h_tanh_t)
+        dh_tanh = times(dh_t, o[t])
+        dc_t += times(dh_tanh, 1.0 - np.square(h_tanh_t))
         # c_j[t] = f_j[t] c_j[t-1] + i_j[t] g(sum_k W^{cu}_{jk} u_k[t] + sum_k W^{ch}_{jk} h_k[t-1]
         #     + W^c_j)
-        df = times(dc[t], c[t - 1])
-        dc[t - 1] += times(dc[t], f[t])
-        di = times(dc[t], c_tanh[t])
-        dc_tanh = times(dc[t], i[t])
-        times(dc_tanh, dc_sum[t], out=dc_sum[t])
-        dh[t - 1] += dot(dc_sum[t], W_ch)
+        df = times(dc_t, c[t - 1])
+        dc_prev += times(dc_t, f[t])
+        di = times(dc_t, c_tanh[t])
+        dc_tanh = times(dc_t, i[t])
+        times(dc_tanh, dc_sum_t, out=dc_sum_t)
+        dh_prev += dot(dc_sum_t, W_ch)
         # o_j[t] = logistic(sum_k W^{ou}_{jk} u_k[t] + sum_k W^{oh}_{jk} h_k[t-1] + W^o_j)
-        times(do, do_sum[t], out=do_sum[t])
-        dh[t - 1] += dot(do_sum[t], W_oh)
+        times(do, do_sum_t, out=do_sum_t)
+        dh_prev += dot(do_sum_t, W_oh)
         # f_j[t] = logistic(sum_k W^{fu}_{jk} u_k[t] + sum_k W^{fh}_{jk} h_k[t-1] + W^f_j)
-        times(df, df_sum[t], out=df_sum[t])
-        dh[t - 1] += dot(df_sum[t], W_fh)
+        times(df, df_sum_t, out=df_sum_t)
+        dh_prev += dot(df_sum_t, W_fh)
         # i_j[t] = logistic(sum_k W^{iu}_{jk} u_k[t] + sum_k W^{ih}_{jk} h_k[t-1] + W^i_j)
-        times(di, di_sum[t], out=di_sum[t])
-        dh[t - 1] += dot(di_sum[t], W_ih)
+        times(di, di_sum_t, out=di_sum_t)
+        dh_prev += dot(di_sum_t, W_ih)
+    h_past = h[steps - 1]
     # i_j[t] = logistic(sum_k W^{iu}_{jk} u_k[t] + sum_k W^{ih}_{jk} h_k[t-1] + W^i_j)
     du += dot(di_sum, W_iu)
     # f_j[t] = logistic(sum_k W^{fu}_{jk} u_k[t] + sum_k W^{fh}_{jk} h_k[t-1] + W^f_j)
@@ -170,19 +182,19 @@ def _adjoint(values, derivatives, times, dot, einsum, T, batch):
     #     + W^c_j)
     du += dot(dc_sum, W_cu)
     dW_cu += dot(_rows(dc_sum).T, _rows(u))
-    dW_ch += dot(_rows(dc_sum).T, _rows(h[steps - 1]))
+    dW_ch += dot(_rows(dc_sum).T, _rows(h_past))
     dW_c += dc_sum.sum(axis=(0, 1))
     # o_j[t] = logistic(sum_k W^{ou}_{jk} u_k[t] + sum_k W^{oh}_{jk} h_k[t-1] + W^o_j)
     dW_ou += dot(_rows(do_sum).T, _rows(u))
-    dW_oh += dot(_rows(do_sum).T, _rows(h[steps - 1]))
+    dW_oh += dot(_rows(do_sum).T, _rows(h_past))
     dW_o += do_sum.sum(axis=(0, 1))
     # f_j[t] = logistic(sum_k W^{fu}_{jk} u_k[t] + sum_k W^{fh}_{jk} h_k[t-1] + W^f_j)
     dW_fu += dot(_rows(df_sum).T, _rows(u))
-    dW_fh += dot(_rows(df_sum).T, _rows(h[steps - 1]))
+    dW_fh += dot(_rows(df_sum).T, _rows(h_past))
     dW_f += df_sum.sum(axis=(0, 1))
     # i_j[t] = logistic(sum_k W^{iu}_{jk} u_k[t] + sum_k W^{ih}_{jk} h_k[t-1] + W^i_j)
     dW_iu += dot(_rows(di_sum).T, _rows(u))
-    dW_ih += dot(_rows(di_sum).T, _rows(h[steps - 1]))
+    dW_ih += dot(_rows(di_sum).T, _rows(h_past))
     dW_i += di_sum.sum(axis=(0, 1))
 
 
@@ -211,46 +223,49 @@ def _tangent(values, derivatives, times, dot, einsum, T, columns, batch):
     W_oh_T = W_oh.T.copy()
     W_ch_T = W_ch.T.copy()
     for t in range(T):
+        u_t, h_prev, tan_h_prev = u[t], h[t - 1], tan_h[t - 1]
+        i_t, f_t, o_t = i[t], f[t], o[t]
+        c_tanh_t, tan_c_t, h_tanh_t = c_tanh[t], tan_c[t], h_tanh[t]
         # i_j[t] = logistic(sum_k W^{iu}_{jk} u_k[t] + sum_k W^{ih}_{jk} h_k[t-1] + W^i_j)
         tan_i_sum[...] = (
-            einsum("...jk,...k->...j", tan_W_iu, u[t])
-            + einsum("...jk,...k->...j", tan_W_ih, h[t - 1])
-            + dot(tan_h[t - 1], W_ih_T)
+            einsum("...jk,...k->...j", tan_W_iu, u_t)
+            + einsum("...jk,...k->...j", tan_W_ih, h_prev)
+            + dot(tan_h_prev, W_ih_T)
             + tan_W_i
         )
-        times(tan_i_sum, i[t] * (1.0 - i[t]), out=tan_i)
+        times(tan_i_sum, i_t * (1.0 - i_t), out=tan_i)
         # f_j[t] = logistic(sum_k W^{fu}_{jk} u_k[t] + sum_k W^{fh}_{jk} h_k[t-1] + W^f_j)
         tan_f_sum[...] = (
-            einsum("...jk,...k->...j", tan_W_fu, u[t])
-            + einsum("...jk,...k->...j", tan_W_fh, h[t - 1])
-            + dot(tan_h[t - 1], W_fh_T)
+            einsum("...jk,...k->...j", tan_W_fu, u_t)
+            + einsum("...jk,...k->...j", tan_W_fh, h_prev)
+            + dot(tan_h_prev, W_fh_T)
             + tan_W_f
         )
-        times(tan_f_sum, f[t] * (1.0 - f[t]), out=tan_f)
+        times(tan_f_sum, f_t * (1.0 - f_t), out=tan_f)
         # o_j[t] = logistic(sum_k W^{ou}_{jk} u_k[t] + sum_k W^{oh}_{jk} h_k[t-1] + W^o_j)
         tan_o_sum[...] = (
-            einsum("...jk,...k->...j", tan_W_ou, u[t])
-            + einsum("...jk,...k->...j", tan_W_oh, h[t - 1])
-            + dot(tan_h[t - 1], W_oh_T)
+            einsum("...jk,...k->...j", tan_W_ou, u_t)
+            + einsum("...jk,...k->...j", tan_W_oh, h_prev)
+            + dot(tan_h_prev, W_oh_T)
             + tan_W_o
         )
-        times(tan_o_sum, o[t] * (1.0 - o[t]), out=tan_o)
+        times(tan_o_sum, o_t * (1.0 - o_t), out=tan_o)
         # c_j[t] = f_j[t] c_j[t-1] + i_j[t] g(sum_k W^{cu}_{jk} u_k[t] + sum_k W^{ch}_{jk} h_k[t-1]
         #     + W^c_j)
         tan_c_sum[...] = (
-            einsum("...jk,...k->...j", tan_W_cu, u[t])
-            + einsum("...jk,...k->...j", tan_W_ch, h[t - 1])
-            + dot(tan_h[t - 1], W_ch_T)
+            einsum("...jk,...k->...j", tan_W_cu, u_t)
+            + einsum("...jk,...k->...j", tan_W_ch, h_prev)
+            + dot(tan_h_prev, W_ch_T)
             + tan_W_c
         )
-        times(tan_c_sum, 1.0 - np.square(c_tanh[t]), out=tan_c_tanh)
-        tan_c[t] = (
-            times(tan_f, c[t - 1]) + times(tan_c[t - 1], f[t])
-            + (times(tan_i, c_tanh[t]) + times(tan_c_tanh, i[t]))
+        times(tan_c_sum, 1.0 - np.square(c_tanh_t), out=tan_c_tanh)
+        tan_c_t[...] = (
+            times(tan_f, c[t - 1]) + times(tan_c[t - 1], f_t)
+            + (times(tan_i, c_tanh_t) + times(tan_c_tanh, i_t))
         )
         # h_j[t] = o_j[t] g(c_j[t])
-        times(tan_c[t], 1.0 - np.square(h_tanh[t]), out=tan_h_tanh)
-        tan_h[t] = times(tan_o, h_tanh[t]) + times(tan_h_tanh, o[t])
+        times(tan_c_t, 1.0 - np.square(h_tanh_t), out=tan_h_tanh)
+        tan_h[t] = times(tan_o, h_tanh_t) + times(tan_h_tanh, o_t)
 
 
 # The initial state
@@ -270,8 +285,9 @@ def _start(theta):
 
 
 def _logistic(a, out=None):
-    # Where exp overflows, the result is rightly 0.
-    return np.reciprocal(1 + np.exp(-a), out=out)
+    below = np.exp(-a)  # where this overflows, the result is rightly 0
+    below += 1
+    return np.divide(1, below, out=out)
 
 
 def _matmul(a, b):

@@ -57,12 +57,14 @@ def _forward(values, T, batch):
     y = values["y"]
     x_product = np.zeros((T, batch, 4, 2), DTYPE)
     for t in range(T):
+        x_product_t = x_product[t]
         # x_i[t] = g(sum_j sum_k W^{xxu}_{ijk} x_j[t-1] u_k[t] + W^x_i)
-        x_product[t] = x[t - 1][..., :, None] * u[t][..., None, :]
-        x_sum = np.einsum("...jk,ijk->...i", x_product[t], W_xxu) + W_x
+        x_product_t[...] = x[t - 1][..., :, None] * u[t][..., None, :]
+        x_sum = np.einsum("...jk,ijk->...i", x_product_t, W_xxu) + W_x
         _logistic(x_sum, out=x[t])
     # y_i[t] = g(sum_j sum_k W^{yxu}_{ijk} x_j[t-1] u_k[t] + W^y_i)
-    y_sum = np.einsum("...jk,ijk->...i", x_product, W_yxu) + W_y
+    y_sum = np.einsum("...jk,ijk->...i", x_product, W_yxu)
+    y_sum += W_y
     _logistic(y_sum, out=y)
     values |= {"x_product": x_product}
 
@@ -81,10 +83,11 @@ def _adjoint(values, derivatives, times, dot, einsum, T, batch):
     # x_i[t] = g(sum_j sum_k W^{xxu}_{ijk} x_j[t-1] u_k[t] + W^x_i)
     dx_sum = x[:T] * (1.0 - x[:T])
     for t in reversed(range(T)):
+        dx_sum_t, dx_product_t, dx_prev = dx_sum[t], dx_product[t], dx[t - 1]
         # x_i[t] = g(sum_j sum_k W^{xxu}_{ijk} x_j[t-1] u_k[t] + W^x_i)
-        times(dx[t], dx_sum[t], out=dx_sum[t])
-        dx_product[t] += einsum("...i,ijk->...jk", dx_sum[t], W_xxu)
-        dx[t - 1] += einsum("...jk,...k->...j", dx_product[t], u[t])
+        times(dx[t], dx_sum_t, out=dx_sum_t)
+        dx_product_t += einsum("...i,ijk->...jk", dx_sum_t, W_xxu)
+        dx_prev += einsum("...jk,...k->...j", dx_product_t, u[t])
     # x_i[t] = g(sum_j sum_k W^{xxu}_{ijk} x_j[t-1] u_k[t] + W^x_i)
     du += einsum("...jk,...j->...k", dx_product, x[steps - 1])
     # y_i[t] = g(sum_j sum_k W^{yxu}_{ijk} x_j[t-1] u_k[t] + W^y_i)
@@ -105,21 +108,22 @@ def _tangent(values, derivatives, times, dot, einsum, T, columns, batch):
     tan_x_sum = np.zeros((columns, batch, 4), DTYPE)
     tan_y_sum = np.zeros((columns, batch, 1), DTYPE)
     for t in range(T):
+        x_product_t, x_t, y_t = x_product[t], x[t], y[t]
         # x_i[t] = g(sum_j sum_k W^{xxu}_{ijk} x_j[t-1] u_k[t] + W^x_i)
         times(tan_x[t - 1][..., :, None], u[t][..., None, :], out=tan_x_product)
         tan_x_sum[...] = (
-            einsum("...ijk,...jk->...i", tan_W_xxu, x_product[t])
+            einsum("...ijk,...jk->...i", tan_W_xxu, x_product_t)
             + einsum("...jk,ijk->...i", tan_x_product, W_xxu)
             + tan_W_x
         )
-        times(tan_x_sum, x[t] * (1.0 - x[t]), out=tan_x[t])
+        times(tan_x_sum, x_t * (1.0 - x_t), out=tan_x[t])
         # y_i[t] = g(sum_j sum_k W^{yxu}_{ijk} x_j[t-1] u_k[t] + W^y_i)
         tan_y_sum[...] = (
-            einsum("...ijk,...jk->...i", tan_W_yxu, x_product[t])
+            einsum("...ijk,...jk->...i", tan_W_yxu, x_product_t)
             + einsum("...jk,ijk->...i", tan_x_product, W_yxu)
             + tan_W_y
         )
-        times(tan_y_sum, y[t] * (1.0 - y[t]), out=tan_y[t])
+        times(tan_y_sum, y_t * (1.0 - y_t), out=tan_y[t])
 
 
 # The initial state
@@ -139,8 +143,9 @@ def _start(theta):
 
 
 def _logistic(a, out=None):
-    # Where exp overflows, the result is rightly 0.
-    return np.reciprocal(1 + np.exp(-a), out=out)
+    below = np.exp(-a)  # where this overflows, the result is rightly 0
+    below += 1
+    return np.divide(1, below, out=out)
 
 
 def _matmul(a, b):

@@ -64,14 +64,18 @@ def _forward(values, T, batch):
     u, x, y = values["u"], values["x"], values["y"]
     steps = np.arange(T)
     # x_i[t] = g(sum_j W^{xx}_{ij} x_j[t-1] + sum_j W^{xu}_{ij} u_j[t] + W^x_i)
-    x_sum = _matmul(u, W_xu.T) + W_x
+    x_sum = _matmul(u, W_xu.T)
+    x_sum += W_x
     W_xx_T = W_xx.T.copy()
     for t in range(T):
+        x_sum_t = x_sum[t]
         # x_i[t] = g(sum_j W^{xx}_{ij} x_j[t-1] + sum_j W^{xu}_{ij} u_j[t] + W^x_i)
-        x_sum[t] += x[t - 1].dot(W_xx_T)
-        _logistic(x_sum[t], out=x[t])
+        x_sum_t += x[t - 1].dot(W_xx_T)
+        _logistic(x_sum_t, out=x[t])
     # y_i[t] = g(sum_j W^{yx}_{ij} x_j[t-1] + sum_j W^{yu}_{ij} u_j[t] + W^y_i)
-    y_sum = _matmul(x[steps - 1], W_yx.T) + _matmul(u, W_yu.T) + W_y
+    y_sum = _matmul(x[steps - 1], W_yx.T)
+    y_sum += _matmul(u, W_yu.T)
+    y_sum += W_y
     _logistic(y_sum, out=y)
 
 
@@ -91,17 +95,19 @@ def _adjoint(values, derivatives, times, dot, einsum, T, batch):
     # x_i[t] = g(sum_j W^{xx}_{ij} x_j[t-1] + sum_j W^{xu}_{ij} u_j[t] + W^x_i)
     dx_sum = x[:T] * (1.0 - x[:T])
     for t in reversed(range(T)):
+        dx_sum_t, dx_prev = dx_sum[t], dx[t - 1]
         # x_i[t] = g(sum_j W^{xx}_{ij} x_j[t-1] + sum_j W^{xu}_{ij} u_j[t] + W^x_i)
-        times(dx[t], dx_sum[t], out=dx_sum[t])
-        dx[t - 1] += dot(dx_sum[t], W_xx)
+        times(dx[t], dx_sum_t, out=dx_sum_t)
+        dx_prev += dot(dx_sum_t, W_xx)
+    x_past = x[steps - 1]
     # x_i[t] = g(sum_j W^{xx}_{ij} x_j[t-1] + sum_j W^{xu}_{ij} u_j[t] + W^x_i)
     du += dot(dx_sum, W_xu)
     # y_i[t] = g(sum_j W^{yx}_{ij} x_j[t-1] + sum_j W^{yu}_{ij} u_j[t] + W^y_i)
-    dW_yx += dot(_rows(dy_sum).T, _rows(x[steps - 1]))
+    dW_yx += dot(_rows(dy_sum).T, _rows(x_past))
     dW_yu += dot(_rows(dy_sum).T, _rows(u))
     dW_y += dy_sum.sum(axis=(0, 1))
     # x_i[t] = g(sum_j W^{xx}_{ij} x_j[t-1] + sum_j W^{xu}_{ij} u_j[t] + W^x_i)
-    dW_xx += dot(_rows(dx_sum).T, _rows(x[steps - 1]))
+    dW_xx += dot(_rows(dx_sum).T, _rows(x_past))
     dW_xu += dot(_rows(dx_sum).T, _rows(u))
     dW_x += dx_sum.sum(axis=(0, 1))
 
@@ -118,22 +124,24 @@ def _tangent(values, derivatives, times, dot, einsum, T, columns, batch):
     W_xx_T = W_xx.T.copy()
     W_yx_T = W_yx.T.copy()
     for t in range(T):
+        x_prev, tan_x_prev, u_t = x[t - 1], tan_x[t - 1], u[t]
+        x_t, y_t = x[t], y[t]
         # x_i[t] = g(sum_j W^{xx}_{ij} x_j[t-1] + sum_j W^{xu}_{ij} u_j[t] + W^x_i)
         tan_x_sum[...] = (
-            einsum("...ij,...j->...i", tan_W_xx, x[t - 1])
-            + dot(tan_x[t - 1], W_xx_T)
-            + einsum("...ij,...j->...i", tan_W_xu, u[t])
+            einsum("...ij,...j->...i", tan_W_xx, x_prev)
+            + dot(tan_x_prev, W_xx_T)
+            + einsum("...ij,...j->...i", tan_W_xu, u_t)
             + tan_W_x
         )
-        times(tan_x_sum, x[t] * (1.0 - x[t]), out=tan_x[t])
+        times(tan_x_sum, x_t * (1.0 - x_t), out=tan_x[t])
         # y_i[t] = g(sum_j W^{yx}_{ij} x_j[t-1] + sum_j W^{yu}_{ij} u_j[t] + W^y_i)
         tan_y_sum[...] = (
-            einsum("...ij,...j->...i", tan_W_yx, x[t - 1])
-            + dot(tan_x[t - 1], W_yx_T)
-            + einsum("...ij,...j->...i", tan_W_yu, u[t])
+            einsum("...ij,...j->...i", tan_W_yx, x_prev)
+            + dot(tan_x_prev, W_yx_T)
+            + einsum("...ij,...j->...i", tan_W_yu, u_t)
             + tan_W_y
         )
-        times(tan_y_sum, y[t] * (1.0 - y[t]), out=tan_y[t])
+        times(tan_y_sum, y_t * (1.0 - y_t), out=tan_y[t])
 
 
 # The initial state
@@ -153,8 +161,9 @@ def _start(theta):
 
 
 def _logistic(a, out=None):
-    # Where exp overflows, the result is rightly 0.
-    return np.reciprocal(1 + np.exp(-a), out=out)
+    below = np.exp(-a)  # where this overflows, the result is rightly 0
+    below += 1
+    return np.divide(1, below, out=out)
 
 
 def _matmul(a, b):

@@ -111,8 +111,8 @@ def _how_to_declare(node: Name, word: str) -> str:
         scalar = f"`param {word}` for one number, or " if word != node.name else ""
         return f"declare it: {scalar}`param {node.name}[{axes}]` for an array"
     return (
-        f"declare it (`param {word}`, `const {word} = 1`, `input {word}`, `hidden {word}`), or give "
-        "it superscripts to make it a weight, as in W^{xu}"
+        f"declare it (`param {word}`, `const {word} = 1`, `input {word}`, `hidden {word}`), or "
+        "give it superscripts to make it a weight, as in W^{xu}"
     )
 
 

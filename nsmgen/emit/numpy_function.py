@@ -26,7 +26,8 @@ from nsmgen.derive.program import (
 from nsmgen.emit.c_scalar import ADD, MULTIPLY
 from nsmgen.emit.names import Names
 from nsmgen.emit.numpy_expression import Place, StatementPrinter
-from nsmgen.emit.numpy_schedule import phases
+from nsmgen.emit.numpy_names import name_repeats, unpacking
+from nsmgen.emit.numpy_schedule import overwritten_arguments, phases
 from nsmgen.whole import ZERO, Range
 
 WIDTH = 92
@@ -69,7 +70,9 @@ def function_body(
     comes = sorted(touched.keys() - own.keys(), key=lambda array: (array.varies, array.name))
     lines = _unpack([array for array in comes if not array.derivative], "values", names)
     lines += _unpack([array for array in comes if array.derivative], "derivatives", names)
-    bound = early | late | local
+    spent = early - kept - {*arrays_read(before + after)}
+    in_place = overwritten_arguments(during, spent, own.keys() - local - {*arrays_written(before)})
+    bound = early | late | local | in_place.keys()
     for array in (array for array in own if array not in bound):
         shape = ", ".join(
             ["columns" if which == "tangent" else "T", "batch", *map(str, array.shape)]
@@ -88,10 +91,15 @@ def function_body(
 
     outside, inside = Place(names, all_steps), Place(names, this_step, in_loop=True)
     first, last = _lines(before, outside, early, headings), _lines(after, outside, late, headings)
-    loop = _lines(during, inside, local, headings)
+    loop = name_repeats(_lines(during, inside, local, headings), names, {"t": "t", "t - 1": "prev"})
+    if which == "adjoint":  # this subscript makes a copy, so it suits only what no longer changes
+        values = {names.array(array) for array in touched if not array.derivative}
+        last = name_repeats(last, names, {"steps - 1": "past"}, among=values)
     if any(re.search(r"\bsteps\b", line) for line in first + last):
         lines.append("steps = np.arange(T)")
     lines += first
+    for result, argument in in_place.items():
+        lines.append(f"{names.array(result)} = {names.array(argument)}  # computed in place")
     lines += [f"{name} = {text}.T.copy()" for text, name in inside.transposed.items()]
     if loop:
         lines.append(f"for t in {'reversed(range(T))' if which == 'adjoint' else 'range(T)'}:")
@@ -139,7 +147,7 @@ def _lines(block: Block, place: Place, bound: set[Array], headings: tuple[str, .
         printer = StatementPrinter(item, outer, place)
         for depth, over in enumerate(printer.loops):
             yield f"{'    ' * depth}{place.loop(over)}:"
-        for line in _assignment(item, printer, item.target.array in bound):
+        for line in _assignment(item, printer, item.target.array in bound, place.in_loop):
             yield "    " * len(printer.loops) + line
 
     lines: list[str] = []
@@ -153,7 +161,9 @@ def _lines(block: Block, place: Place, bound: set[Array], headings: tuple[str, .
     return lines
 
 
-def _assignment(statement: Statement, printer: StatementPrinter, binds: bool) -> list[str]:
+def _assignment(
+    statement: Statement, printer: StatementPrinter, binds: bool, in_loop: bool
+) -> list[str]:
     target, sign = printer.target(), "+=" if statement.mode == "+=" and not binds else "="
     first, *others = printer.terms()
     if sign == "=" and not binds:
@@ -161,7 +171,8 @@ def _assignment(statement: Statement, printer: StatementPrinter, binds: bool) ->
             return [f"{first.text[:-1]}, out={target})"]
         target += "" if target.endswith("]") else "[...]"
     terms = [first.at(ADD), *(f"+ {term.at(MULTIPLY)}" for term in others)]
-    if len(terms) > 50:  # CPython's compiler recurses along a chain of additions
+    spares_a_large_array = binds and not in_loop and statement.terms[0].ranges
+    if spares_a_large_array or len(terms) > 50:  # CPython's compiler recurses along a chain of +
         return [f"{target} {sign} {terms[0]}", *(f"{target} += {term[2:]}" for term in terms[1:])]
     line = f"{target} {sign} {' '.join(terms)}"
     if len(line) <= WIDTH:
@@ -170,9 +181,4 @@ def _assignment(statement: Statement, printer: StatementPrinter, binds: bool) ->
 
 
 def _unpack(arrays: list[Array], source: str, names: Names) -> list[str]:
-    lines = []
-    for start in range(0, len(arrays), 3):
-        group = arrays[start : start + 3]
-        entries = (f'{source}["{array.name}"]' for array in group)
-        lines.append(f"{', '.join(map(names.array, group))} = {', '.join(entries)}")
-    return lines
+    return unpacking({names.array(array): f'{source}["{array.name}"]' for array in arrays})

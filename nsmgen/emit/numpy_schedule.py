@@ -7,6 +7,7 @@ from dataclasses import replace
 from nsmgen.derive.program import (
     Array,
     Block,
+    Element,
     Loop,
     Operation,
     Statement,
@@ -42,6 +43,26 @@ def phases(block: Block, given: Collection[Array]) -> tuple[Block, Block, Block]
         before += known
         during.append(item)
     return tuple(before), tuple(during), tuple(items[place] for place in late) + gradients
+
+
+def overwritten_arguments(
+    during: Block, spent: Collection[Array], free: Collection[Array]
+) -> dict[Array, Array]:
+    """Each `free` array that is a function of a `spent` one alone, and can take its memory."""
+    readers = Counter(array for each in statements(during) for array in arrays_read([each]))
+    writers = Counter(each.target.array for each in statements(during))
+    found = {}
+    for item in during:
+        match item:
+            case Statement(target, mode="=", terms=(Term(Operation(_, (Element() as argument,))),)):
+                result, source = target.array, argument.array
+                if (
+                    (result in free and writers[result] == 1 and item.covers_target)
+                    and (source in spent and readers[source] == 1 and not item.terms[0].ranges)
+                    and (source.shape, argument.subscripts) == (result.shape, target.subscripts)
+                ):
+                    found[result] = source
+    return found
 
 
 def _split(item: Statement | Loop, changing: set[Array]) -> list[Statement | Loop]:
