@@ -5,6 +5,7 @@ This file needs NumPy alone, because a peer may run in an environment without ns
 
 import statistics
 import time
+import timeit
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -138,9 +139,9 @@ def milliseconds(call, seconds=0.5):
     return 1000 * statistics.median(times)
 
 
-def in_turns(*calls, rounds=5):
-    """`milliseconds` for each call. They take turns, so that a busy spell falls on them all."""
-    times = [[milliseconds(call) for call in calls] for _ in range(rounds)]
+def in_turns(*calls, rounds=41):
+    """Each call's median milliseconds. They take turns, so that a busy spell falls on them all."""
+    times = [[1000 * timeit.timeit(call, number=1) for call in calls] for _ in range(rounds)]
     return list(map(statistics.median, zip(*times, strict=True)))
 
 

@@ -320,11 +320,28 @@ def _call(function, begin, end, T, K, cycles, *arrays):
     return status
 
 
-def _parts(batch, T):
+@functools.cache
+def _compile_side_by_side(use):
+    import contextlib
+    import threading
+
+    def attempt(wide):
+        with contextlib.suppress(Exception):  # the call that needs the library reports it
+            _library(use, wide)
+
+    helper = threading.Thread(target=attempt, args=[0])
+    helper.start()
+    attempt(1)
+    helper.join()
+
+
+def _parts(use, batch, T):
     """(wide, begin, end, cycles). Sequences too few to be worth a vector's lanes go one by one."""
     spare = batch % _GROUP
     # Single sequences are favoured, since threads can share them out.
     split = batch if spare > 1 and spare * _COSTS["narrow"] > 1.4 * _COSTS["wide"] else batch - spare
+    if 0 < split < batch:
+        _compile_side_by_side(use)
     if split:
         yield 1, 0, split, math.ceil(split / _GROUP) * T * (_COSTS["wide"] + 2 * (_N_U + _N_Y))
     if split < batch:
@@ -343,7 +360,7 @@ def _outputs(u, lengths, width):
 def _run(theta, u, state, lengths, use="RUN", width=_N_Y):
     batch, T, _ = u.shape
     outputs = _outputs(u, lengths, width)
-    for wide, begin, end, cycles in _parts(batch, T):
+    for wide, begin, end, cycles in _parts(use, batch, T):
         _call(_library(use, wide).nsm_forward, begin, end, T, 0, cycles, theta, u, state, *outputs)
     return outputs[:2]
 
@@ -365,7 +382,7 @@ def _vjp(theta, u, state, lengths):
     batch, T, _ = u.shape
     y, last, *ragged = _outputs(u, lengths, _N_Y)
     tapes = {}
-    for part in _parts(batch, T):
+    for part in _parts("VJP", batch, T):
         wide, begin, end, cycles = part
         library = _library("VJP", wide)
         size = library.nsm_tape_size(end - begin, T)
