@@ -130,8 +130,11 @@ def test_too_little_memory(double, monkeypatch):
 
 
 def test_no_driver(double, monkeypatch):
-    monkeypatch.setattr(double, "is_available", lambda: False)
-    with pytest.raises(ImportError, match="finds no GPU.*nvidia-smi"):
+    def refuse():
+        raise double.cuda.runtime.CUDARuntimeError("cudaErrorInsufficientDriver")
+
+    monkeypatch.setattr(double.cuda.runtime, "getDeviceCount", refuse)
+    with pytest.raises(ImportError, match="finds no GPU.*InsufficientDriver.*nvidia-smi"):
         load(LSTM)
 
 

@@ -19,10 +19,6 @@ launches = []
 largest_allocation = 2**31  # bytes; tests lower it
 
 
-def is_available():
-    return True
-
-
 def _to_host(value):
     if isinstance(value, ndarray):
         if value.device != cuda.Device():

@@ -10,6 +10,10 @@ class OutOfMemoryError(MemoryError):
     pass
 
 
+class CUDARuntimeError(RuntimeError):
+    pass
+
+
 class _Scope:
     """Makes itself the thread's current one of its class for the length of a `with`."""
 
@@ -40,6 +44,7 @@ class Stream(_Scope):
 
 Stream.null = Stream()
 memory = SimpleNamespace(OutOfMemoryError=OutOfMemoryError)
+runtime = SimpleNamespace(CUDARuntimeError=CUDARuntimeError, getDeviceCount=lambda: 2)
 
 
 def get_current_stream():
