@@ -136,7 +136,8 @@ def _captured(torch, call):
     with torch.cuda.stream(side):
         call()  # libraries must have set themselves up before a capture
     torch.cuda.current_stream().wait_stream(side)
-    with torch.cuda.graph(graph):
+    # By default any other thread's use of the card spoils a capture, and JAX has such threads.
+    with torch.cuda.graph(graph, capture_error_mode="thread_local"):
         returned = call()
 
     def replay():
