@@ -33,13 +33,14 @@ FOLDS, BLOCK, FINALISTS = 4, 64, 6
 HEAT_SEEDS, FINAL_SEEDS = range(100, 103), range(200, 209)
 ITERATIONS = {"lm": 25, "bfgs": 250}  # what half a second allows
 CANDIDATES = {
+    "spec": ("neural_state_space", "saturating_state_space"),
     "method": tuple(ITERATIONS),
     "decay": (2e-4, 5e-4, 1e-3, 2e-3),
     "pole": (0.96, 0.98),
     "n_Z": (8, 16),
 }
 # The first row that --choose prints.
-CHOSEN = {"method": "bfgs", "decay": 5e-4, "pole": 0.98, "n_Z": 8}
+CHOSEN = {"spec": "saturating_state_space", "method": "bfgs", "decay": 1e-3, "pole": 0.98, "n_Z": 8}
 
 
 @dataclass(frozen=True)
@@ -128,9 +129,9 @@ def read_tanks(data, record):
     return [column.read(slice(None)) for column in columns]
 
 
-def fit_black_box(u, y, seed, method, decay, **settings):
+def fit_black_box(u, y, seed, spec, method, decay, **settings):
     return nsmgen.fit(
-        nsmgen.load("neural_state_space", settings=settings),
+        nsmgen.load(spec, settings=settings),
         u,
         y,
         scale=True,
