@@ -3,6 +3,7 @@
 A module is imported only when its command runs, so `--help` loads nothing but click.
 """
 
+import atexit
 import gc
 import importlib
 import warnings
@@ -42,6 +43,7 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> object:
         gc.set_threshold(100_000)  # by default, collecting takes a tenth of a command's time
+        atexit.register(gc.freeze)  # and the last collection takes another tenth
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: report("warning", str(message))
             try:
