@@ -4,6 +4,7 @@
 // Fibers switch only at barriers and shuffles, so a missing barrier shows as soon as the threads
 // run in the other order. Every launch is run in both orders, and the results must be identical.
 #include <math.h>
+#include <setjmp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -36,7 +37,14 @@ namespace emulator {
 
 struct Index { unsigned x; };
 struct Meeting { int arrived; unsigned round; };
-struct Fiber { ucontext_t context; void* watcher; Meeting* awaited; unsigned round; bool done; };
+struct Fiber {
+    ucontext_t context;
+    jmp_buf place;
+    void* watcher;
+    Meeting* awaited;
+    unsigned round;
+    bool begun, done;
+};
 struct Argument { char type[8]; long long bytes; char* data; };
 
 constexpr int STACK = 128 * 1024;
@@ -58,8 +66,16 @@ UNWATCHED Index current(const int& which) { return {unsigned(which)}; }
 
 // Flag 1 tells ThreadSanitizer that the switch itself orders nothing.
 UNWATCHED void pass(Fiber& from, Fiber& to) {
+#if defined __SANITIZE_THREAD__ || defined __SANITIZE_ADDRESS__
     __tsan_switch_to_fiber(to.watcher, 1);
     swapcontext(&from.context, &to.context);
+#else
+    // Unlike swapcontext, this makes no system call. The sanitizers cannot follow it.
+    from.begun = true;
+    if (_setjmp(from.place)) return;
+    if (to.begun) _longjmp(to.place, 1);
+    setcontext(&to.context);
+#endif
 }
 
 UNWATCHED void meet(Meeting& meeting, int expected) {
@@ -218,6 +234,7 @@ inline int launch(void (*chosen)()) {
 template <class T> T __shfl_xor_sync(unsigned mask, T value, int distance) {
     return T(emulator::shuffle(mask, value, distance));
 }
+inline float __fdividef(float a, float b) { return a / b; }
 inline float __int_as_float(int bits) {
     float value;
     memcpy(&value, &bits, sizeof value);
