@@ -42,6 +42,7 @@ class Kernel:
     schedule: str
     members: int  # threads for each seat
     seats: int
+    blocks: int  # that should fit on a multiprocessor
     backwards: bool
     scratch: int  # numbers of global memory for each block
     streams: list[tuple[str, int, int]]  # pointers, their rows, and how much of each a step reads
@@ -115,6 +116,7 @@ class _Writer:
             schedule=plan.schedule,
             members=plan.members,
             seats=plan.seats,
+            blocks=2 if plan.is_tight else 1,
             backwards=plan.backwards,
             scratch=scratch,
             streams=_streams(ports),
@@ -205,7 +207,7 @@ class _Writer:
             ends += self.threads.unrolled(spread, own) if own else []
         if pooled:
             other = "const int other = seat ^ apart;"
-            pooled = loop("apart", 0, self.plan.seats, [other, *pooled], "APART")
+            pooled = loop("apart", 0, self.plan.seats, [other, *pooled], "2" if self.plan.is_tight else "")
         return starts + pooled + ends
 
     def _sum(self, task: Task) -> str:

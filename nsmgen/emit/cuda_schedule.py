@@ -43,7 +43,7 @@ Home = Literal["register", "shared", "scratch"]
 
 # A thread has 255 registers of one word, and a block may have 48 KB of shared memory on any card.
 LONE_PARAMETERS, LONE_SIGNALS, LONE_WIDTH = 32, 32, 8
-FEW_WEIGHT_WORDS, MOST_WEIGHT_WORDS = 72, 160
+FEW_WEIGHT_WORDS, TIGHT_WEIGHT_WORDS, MOST_WEIGHT_WORDS = 72, 80, 160
 SHARED_WORDS = 11 * 1024
 BLOCK_THREADS, WIDE_THREADS = (32, 64, 128, 256), 512
 SEATS = (4, 2, 1)
@@ -157,6 +157,12 @@ class Plan:
         return self.words * sum(resident.count for resident in self.residents)
 
     @property
+    def is_tight(self) -> bool:
+        """Whether a multiprocessor holds two of its blocks only if they are sparing of registers."""
+        full = self.members * self.seats == BLOCK_THREADS[-1]
+        return full and self.seats > 1 and self.words == 1 and self.held <= TIGHT_WEIGHT_WORDS
+
+    @property
     def keeps_weights(self) -> bool:
         rolled = (task for task in tasks(self.step) if task.spread.rounds > MOST_ROUNDS)
         return self.held <= MOST_WEIGHT_WORDS and not any(map(_sums_weights, rolled))
@@ -255,8 +261,8 @@ def extent(array: Array) -> int:
 
 
 def padded(array: Array) -> int:
-    """Its room in shared memory. Seats that lie 8 past a multiple of 32 apart use other banks."""
-    return extent(array) + (8 - extent(array)) % 32
+    """Its room in shared memory. With seats 16 banks apart, their pooled reads do not collide."""
+    return extent(array) + (16 - extent(array)) % 32
 
 
 @dataclass(frozen=True)
