@@ -104,7 +104,7 @@ def command(data, cache, *arguments):
     return json.loads(done.stdout)
 
 
-def grey_box(data, benchmark, repeats=3):
+def grey_box(data, benchmark, repeats=9):
     """Every repeat starts with an empty cache, so it generates and compiles the module."""
     fits, commands = [], []
     with tempfile.TemporaryDirectory() as folder:
@@ -120,7 +120,8 @@ def grey_box(data, benchmark, repeats=3):
         for name, test in benchmark.tests.items():
             [error] = command(data, cache, "run", model, *test.split())["rmse"]
             errors.append(f"{error / benchmark.per_unit:.3g} {benchmark.unit}{name}")
-    times = f"{median(fits):.2g} s", f"{median(commands):.2g} s"
+    spread = f"{min(commands):.1f} to {max(commands):.1f} s"
+    times = f"{median(fits):.2g} s", f"{median(commands):.1f} s", spread
     print_row(f"`{benchmark.spec}`", ", ".join(errors), *times)
 
 
@@ -229,7 +230,7 @@ def main():
     if options.choose:
         choose(options.data)
         return
-    print_header("Spec", "Test RMSE", "Fit", "Whole cold command")
+    print_header("Spec", "Test RMSE", "Fit", "Whole cold command", "Its range")
     for benchmark in BENCHMARKS:
         grey_box(options.data, benchmark)
     print()

@@ -19,6 +19,7 @@ from nsmgen.cli.options import (
 )
 from nsmgen.errors import UserError
 from nsmgen.training.archive import is_saved_model
+from nsmgen.training.attempt import compiling
 from nsmgen.training.fitted import FittedModel, open_model
 from nsmgen.training.fitting import fit_records
 from nsmgen.training.options import CRITERIA, LOSSES, METHODS, MODES, Options
@@ -141,11 +142,11 @@ def command(
     if picture:
         picture_format(picture)
     first, is_fitted = open_model(source, settings, backend, options.seed)
-    records = [
-        record
-        for path in data
-        for record in datafiles.read_records(first.module, path, choices, rows, needs_outputs=True)
-    ]
+    unknowns = sum(value.size for value in first.params.values())
+    records = []
+    with compiling(first.module, first.params, unknowns, options.method):
+        for path in data:
+            records += datafiles.read_records(first.module, path, choices, rows, needs_outputs=True)
     model = fit_records(first, records, first.params if is_fitted else {}, options)
     assert model.report is not None
     try:

@@ -207,7 +207,9 @@ class _Writer:
             ends += self.threads.unrolled(spread, own) if own else []
         if pooled:
             other = "const int other = seat ^ apart;"
-            pooled = loop("apart", 0, self.plan.seats, [other, *pooled], "2" if self.plan.is_tight else "")
+            pooled = loop(
+                "apart", 0, self.plan.seats, [other, *pooled], "2" if self.plan.is_tight else ""
+            )
         return starts + pooled + ends
 
     def _sum(self, task: Task) -> str:

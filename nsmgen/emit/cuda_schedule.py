@@ -158,7 +158,7 @@ class Plan:
 
     @property
     def is_tight(self) -> bool:
-        """Whether a multiprocessor holds two of its blocks only if they are sparing of registers."""
+        """Whether two of its blocks fit on a multiprocessor only if they spare registers."""
         full = self.members * self.seats == BLOCK_THREADS[-1]
         return full and self.seats > 1 and self.words == 1 and self.held <= TIGHT_WEIGHT_WORDS
 

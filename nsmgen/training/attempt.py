@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from math import log
 from time import perf_counter
@@ -12,7 +13,7 @@ from time import perf_counter
 import numpy as np
 
 from nsmgen.errors import UserError
-from nsmgen.training.face import Floats, Module, Params, column_names, floats
+from nsmgen.training.face import Floats, Module, Params, column_names, floats, width
 from nsmgen.training.fitted import initial_params
 from nsmgen.training.losses import Loss
 from nsmgen.training.modes import Mode
@@ -57,6 +58,20 @@ class Result:
     errors: list[float]
 
 
+@contextmanager
+def compiling(module: Module, params: Params, unknowns: int, method: str | None) -> Iterator[None]:
+    """A native module compiles each entry point on first use. Here those that a fit needs compile
+    side by side, while the body of the `with` runs."""
+    entries = [module.run] + [module.jacobian] * (unknowns <= MOST_UNKNOWNS)
+    entries += [module.vjp] * (method in ("bfgs", "adam"))
+    u = np.zeros((1, width(module.INPUTS)))
+    with ThreadPoolExecutor() as threads:
+        jobs = [threads.submit(entry, params, u) for entry in entries if module.BACKEND == "c"]
+        yield
+    for job in jobs:
+        job.result()
+
+
 class Attempt:
     """Attempt 0 starts as written, and each later one from another draw."""
 
@@ -80,7 +95,8 @@ class Attempt:
         training, validation = (
             list(map(mode.feed, each)) for each in (task.training, task.validation)
         )
-        self._compile(training[0].u[:1], params)
+        with compiling(mode.module, params, len(self.unknowns), self.method):
+            pass  # so that it is done before the clock starts
         loss = Loss.of(module, options.loss, options.weight)
         if not loss.is_squared:
             loss = loss.with_classes(module, floats(mode.module.run(params, training[0].u)[0]))
@@ -97,17 +113,6 @@ class Attempt:
     def is_small(self) -> bool:
         """Whether its matrices are too small to gain from BLAS's threads."""
         return len(self.unknowns) < 300
-
-    def _compile(self, u: Floats, params: Params) -> None:
-        """A native module compiles each entry point on first use. Here that happens side by side,
-        and before the clock starts."""
-        module = self.mode.module
-        if module.BACKEND != "c":
-            return
-        entries = [module.jacobian] * (len(self.unknowns) <= MOST_UNKNOWNS)
-        entries += [module.vjp] * (self.method in ("bfgs", "adam"))
-        with ThreadPoolExecutor() as threads:
-            list(threads.map(lambda entry: entry(params, u), [module.run, *entries]))
 
     def run(self, cancelled: threading.Event, show: Callable[[float], None] | None) -> Result:
         began, options, problem = perf_counter(), self.task.options, self.problem
