@@ -18,6 +18,7 @@ import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import product
 from pathlib import Path
 from statistics import geometric_mean, median
@@ -130,9 +131,14 @@ def read_tanks(data, record):
     return [column.read(slice(None)) for column in columns]
 
 
+@lru_cache
+def load(spec, **settings):
+    return nsmgen.load(spec, settings=settings)
+
+
 def fit_black_box(u, y, seed, spec, method, decay, **settings):
     return nsmgen.fit(
-        nsmgen.load(spec, settings=settings),
+        load(spec, **settings),
         u,
         y,
         scale=True,
@@ -192,7 +198,7 @@ def choose(data):
 
 def black_box(train, test, seeds):
     """For each seed, the outputs on the test record and the seconds that the fit took."""
-    fit_black_box(*train, 0, **CHOSEN)  # compiles
+    fit_black_box(*train, 0, **CHOSEN)  # loads and compiles
     for seed in range(seeds):
         began = perf_counter()
         model = fit_black_box(*train, seed, **CHOSEN)

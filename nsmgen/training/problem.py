@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,11 @@ class Batch:
         for row, k in enumerate(members):
             u[row, : lengths[row]], y[row, : lengths[row]] = records[k].u, records[k].y
         return Batch(members, u, y, lengths)
+
+    @cached_property
+    def ragged(self) -> NDArray[np.int64] | None:
+        """The lengths, or None if no record is padded, which spares a module their checking."""
+        return self.lengths if self.lengths.min() < self.u.shape[1] else None
 
     def during(self, first: int, last: int) -> Batch:
         if first == 0 and last >= self.u.shape[1]:
@@ -93,7 +99,7 @@ class Problem:
         params = self.unknowns.params(theta)
         for batch in self.batches:
             state = self.unknowns.state(theta, batch.members[0])
-            yield batch, floats(self.module.run(params, batch.u, state, lengths=batch.lengths)[0])
+            yield batch, floats(self.module.run(params, batch.u, state, lengths=batch.ragged)[0])
 
     def predictions(self, theta: Floats) -> list[Floats]:
         """One array for each record, in their order."""
@@ -135,7 +141,7 @@ class Problem:
         unknowns, record = self.unknowns, batch.members[0]
         state = unknowns.state(theta, record) if carried is None else carried
         y, last, pullback = self.module.vjp(
-            unknowns.params(theta), batch.u, state, lengths=batch.lengths
+            unknowns.params(theta), batch.u, state, lengths=batch.ragged
         )
         residual, factor = self.loss.whiten(floats(y), batch.y)
         dparams, _, dstate = pullback(2 * factor * residual)
@@ -167,7 +173,7 @@ class Problem:
                     sensitivity=sensitivity,
                     wrt=wrt,
                     wrt_state=wrt_state,
-                    lengths=window.lengths,
+                    lengths=window.ragged,
                 )
                 if jacobian.shape[-1] > len(kept):
                     jacobian = jacobian[..., kept]
