@@ -7,10 +7,9 @@ from math import prod
 
 from nsmgen.derive.program import Array, Element, Scalar, elements
 from nsmgen.emit.c_scalar import c_comment, c_scalar
-from nsmgen.emit.cuda_passes import WARP, Port
-from nsmgen.emit.cuda_ranges import flat, point_number, volume
+from nsmgen.emit.cuda_passes import Port
+from nsmgen.emit.cuda_ranges import by_rows, flat, guards, point_number, volume
 from nsmgen.emit.cuda_schedule import (
-    MOST_ROUNDS,
     Part,
     Phases,
     Plan,
@@ -18,9 +17,9 @@ from nsmgen.emit.cuda_schedule import (
     Resident,
     Spread,
     Task,
+    Walk,
     extent,
     is_seed,
-    padded,
     slots,
     tasks,
 )
@@ -29,31 +28,25 @@ from nsmgen.emit.cuda_text import (
     Lines,
     braces,
     bracketed,
+    coordinates,
     loop,
     only_if,
     plain_products,
 )
-from nsmgen.emit.cuda_threads import Threads, along, slot
 from nsmgen.whole import Whole
 
 
 @dataclass(frozen=True)
 class Kernel:
     schedule: str
-    members: int  # threads for each seat
-    seats: int
-    blocks: int  # that should fit on a multiprocessor
+    threads: int
     backwards: bool
     scratch: int  # numbers of global memory for each block
-    streams: list[tuple[str, int, int]]  # pointers, their rows, and how much of each a step reads
+    streams: list[tuple[str, int]]  # the pointers read in every step, each with its row's length
     entry: Lines
     first_loads: Lines
     step: Lines
     exit: Lines
-
-    @property
-    def threads(self) -> int:
-        return self.members * self.seats
 
 
 def write_kernel(plan: Plan, context: Context) -> Kernel:
@@ -70,12 +63,9 @@ class _Writer:
         }
         loads = (task for task in tasks(plan.step) if _is_load(task))
         self.early = {task: f"next{number}" for number, task in enumerate(loads)}
-        joint = (task for task in tasks(plan.step) if task.joint)
+        joint = (task for task in tasks(plan.step) if task.lanes > 1)
         self.sums = {id(task): f"sum{number}" for number, task in enumerate(joint)}
         self.equation: int | None = None
-        # A load that can reuse the register of the one before it is not waited for until its use.
-        self.fetches_last = len(plan.step) > 1
-        self.threads = Threads(plan)
 
     def kernel(self) -> Kernel:
         plan, scratch = self.plan, 0
@@ -85,12 +75,7 @@ class _Writer:
         for array, home in plan.homes.items():
             name = self.context.name(array)
             if home == "shared":
-                shape = (
-                    f"[{plan.seats}][{padded(array)}]"
-                    if self.threads.live
-                    else f"[{extent(array)}]"
-                )
-                lasting.append(f"__shared__ __align__(16) real {name}{shape};")
+                lasting.append(f"__shared__ __align__(16) real {name}[{extent(array)}];")
             elif home == "scratch":
                 lasting.append(f"real* const {name} = scratch + {scratch}LL;")
                 scratch += extent(array)
@@ -102,26 +87,28 @@ class _Writer:
                 else:
                     fresh.append(f"real {name}{shape};")
                 turn = "nsm_younger" if plan.backwards else "nsm_older"
-                shifts += only_if(self.threads.live, [f"{turn}({name});"]) * bool(array.depth)
+                shifts += [f"{turn}({name});"] * bool(array.depth)
         for resident, name in self.residents.items():
             lasting += self._hold(resident, name)
+        first_loads = []
         for task, name in self.early.items():
             count = volume(task.spread.axes) if self.alone else 1
             lasting.append(f"real {name}[{count}] = {{}};")
+            first_loads += self._owned(task.spread, [self._fetch(task)])
 
         step = fresh + self._phases(plan.step)
         reads = (e for task in tasks(plan.step) for p in task.parts for e in elements(p.body))
         ports = [read.array for read in reads if isinstance(read.array, Port)]
         return Kernel(
             schedule=plan.schedule,
-            members=plan.members,
-            seats=plan.seats,
-            blocks=2 if plan.is_tight else 1,
+            threads=plan.threads,
             backwards=plan.backwards,
             scratch=scratch,
-            streams=_streams(ports),
+            streams=list(
+                {port.pointer: port.row * int(port.stride or 1) for port in ports}.items()
+            ),
             entry=lasting + self._phases(plan.entry),
-            first_loads=self._fetches(list(self.early)),
+            first_loads=first_loads,
             step=shifts + step if plan.backwards else step + shifts,
             exit=self._phases(plan.exit, closed=False),
         )
@@ -130,30 +117,28 @@ class _Writer:
         lines: Lines = []
         for phase in phases:
             # Joint sums depend on nothing in their own phase. Together, their latencies overlap.
-            here = [item for item in phase if isinstance(item, Task)]
-            lines += self._joint([t for t in here if t.joint and t.spread.rounds <= MOST_ROUNDS])
+            for item in phase:
+                if isinstance(item, Task) and item.lanes > 1 and item.spread.rounds == 1:
+                    lines += self._heading(item) + self._joint(item, "member")
             for spread, items in groupby(
                 phase, lambda item: isinstance(item, Task) and item.spread
             ):
                 lines += self._items(spread or None, list(items))
-            lines += self._fetches(here) if self.fetches_last else []
             lines += [] if self.alone else ["__syncthreads();"]
         return lines if closed or self.alone else lines[:-1]
 
     def _items(self, spread: Spread | None, items: Sequence[Task | Repeat]) -> Lines:
         if spread and spread.rounds == 1 and not self.alone:
-            # Optional stores come last, so that no branch parts the computations from each other.
-            own: Lines = []
-            ordered = sorted((task for task in items if isinstance(task, Task)), key=_condition)
-            for condition, alike in groupby(ordered, _condition):
-                own += only_if(condition, [line for task in alike for line in self._finish(task)])
-            return self.threads.owned(spread, own)
+            own = [line for task in items if isinstance(task, Task) for line in self._finish(task)]
+            return self._owned(spread, own)
         lines: Lines = []
         for item in items:
             if isinstance(item, Repeat):
                 lines += self._repeat(item)
+            elif self.alone:
+                lines += self._heading(item) + self._owned(item.spread, self._finish(item))
             else:
-                lines += self._heading(item) + only_if(_condition(item), self._rounds(item))
+                lines += self._heading(item) + self._rounds(item)
         return lines
 
     def _repeat(self, repeat: Repeat) -> Lines:
@@ -167,12 +152,32 @@ class _Writer:
 
     def _rounds(self, task: Task) -> Lines:
         """Every thread makes every round, because a shuffle needs its whole warp."""
-        body = self.threads.owned(task.spread, self._finish(task))
-        if task.spread.rounds <= MOST_ROUNDS:
-            return self.threads.unrolled(task.spread, body)
-        return self.threads.each_round(
-            task.spread, self._joint([task] if task.joint else []) + body, "1"
-        )
+        spread, threads = task.spread, self.plan.threads
+        body = self._joint(task, "turn") if task.lanes > 1 else []
+        body += self._owned(spread, self._finish(task), "turn")
+        head = f"for (unsigned turn = member; turn < {spread.rounds * threads}; turn += {threads})"
+        return ["#pragma unroll 1", *braces(head, body)]
+
+    def _owned(self, spread: Spread, lines: Lines, member: str = "member") -> Lines:
+        """The lines, for each point of the spread, in the thread that the point belongs to."""
+        if self.alone:
+            lines = only_if(guards(spread.axes), lines)
+            for axis in reversed(spread.axes):
+                lines = loop(axis.index, axis.first, axis.count, lines, "")
+            return lines
+        if volume(spread.axes) == 1:
+            return self._at_point(spread, lines, member, [f"{member} == 0"])
+        leads = [f"{member} % {spread.spacing} == 0"] * (spread.spacing > 1)
+        return self._at_point(spread, lines, member, leads + self._within(spread, member))
+
+    def _within(self, spread: Spread, member: str) -> list[str]:
+        busy = volume(spread.axes) * spread.spacing
+        return [f"{member} < {busy}"] * (busy < spread.rounds * self.plan.threads)
+
+    def _at_point(self, spread: Spread, lines: Lines, member: str, conditions: list[str]) -> Lines:
+        number = f"{member} / {spread.spacing}" if spread.spacing > 1 else member
+        body = coordinates(number, spread.axes) + only_if(guards(spread.axes), lines)
+        return braces(f"if ({' && '.join(conditions)})" if conditions else "", body)
 
     def _heading(self, task: Task) -> Lines:
         equation = task.statement.equation
@@ -181,49 +186,23 @@ class _Writer:
         self.equation = equation
         return [c_comment(self.context.headings[equation])]
 
-    def _joint(self, joint: Sequence[Task]) -> Lines:
-        """The sums that several threads share. All of a point's lanes end up with the total."""
-        starts, pooled, ends = [], [], []
-        for task in joint:
-            name, spread, greatest = self._sum(task), task.spread, task.statement.mode == "max"
-            start = "-NSM_INF" if greatest else "0"
-            if spread.unrolled:
-                start = f"{{{', '.join([start] * spread.rounds)}}}"
-            starts.append(f"real {name.replace('round', '')} = {start};")
-            own = self._careful(task, task.joint, name)
-            if task.pooled:
-                share = self.threads.at_point(spread, self._quick(task, task.joint, "share"), [])
-                gather = f"{name} += nsm_from_seat<{WARP // self.plan.seats}>(share, apart);"
-                pooled += self._heading(task)
-                pooled += self.threads.unrolled(
-                    spread, braces("", ["real share = 0;", *share, gather])
-                )
-            else:
-                ends += self._heading(task)
-                own = self._quick(task, task.joint, name) + own
-            own = self.threads.at_point(spread, own, self.threads.live) if own else []
-            if task.lanes > 1:
-                own += [f"{name} = nsm_warp_{'max' if greatest else 'sum'}<{task.lanes}>({name});"]
-            ends += self.threads.unrolled(spread, own) if own else []
-        if pooled:
-            other = "const int other = seat ^ apart;"
-            pooled = loop(
-                "apart", 0, self.plan.seats, [other, *pooled], "2" if self.plan.is_tight else ""
-            )
-        return starts + pooled + ends
-
-    def _sum(self, task: Task) -> str:
-        return self.sums[id(task)] + "[round]" * task.spread.unrolled
+    def _joint(self, task: Task, member: str) -> Lines:
+        """The sums that a point's lanes share. All of them end up with the total."""
+        name, greatest = self.sums[id(task)], task.statement.mode == "max"
+        body = self._add(task, [part for part in task.parts if part.joint], name)
+        return [
+            f"real {name} = {'-NSM_INF' if greatest else 0};",
+            *self._at_point(task.spread, body, member, self._within(task.spread, member)),
+            f"{name} = nsm_warp_{'max' if greatest else 'sum'}<{task.lanes}>({name});",
+        ]
 
     def _finish(self, task: Task) -> Lines:
         """What a point's own thread does."""
         statement, lines = task.statement, self._heading(task)
         target, sign = self._element(statement.target), statement.mode.replace("max", "=")
         if task in self.early:
-            return [f"{target} {sign} {self._early(task)};"] + [self._fetch(task)] * (
-                not self.fetches_last
-            )
-        shared = [self._sum(task)] if task.joint else []
+            return [f"{target} {sign} {self._early(task)};", self._fetch(task)]
+        shared = [self.sums[id(task)]] if task.lanes > 1 else []
         own = [part for part in task.parts if part.walks and not part.joint]
         plain = [self._scalar(p.body, task, p) for p in task.parts if not p.walks]
         plain = [
@@ -232,36 +211,31 @@ class _Writer:
         result = [f"{target} {sign} {' + '.join(shared + ['total'] * bool(own) + plain)};"]
         if own:
             start = f"real total = {'-NSM_INF' if statement.mode == 'max' else 0};"
-            unseeded = [part for part in own if not part.seed]
-            sums = self._quick(task, unseeded, "total") + self._careful(task, unseeded, "total")
+            sums = self._add(task, [part for part in own if not part.seed], "total")
             seeded = [line for part in own if part.seed for line in self._seeded(task, part)]
             result = braces("", [start, *sums, *seeded, *result])
-        return lines + result
+        port = statement.target.array
+        return lines + only_if([port.when] if isinstance(port, Port) and port.when else [], result)
 
-    def _quick(self, task: Task, parts: Sequence[Part], total: str) -> Lines:
-        """Adds up the parts with plain products. A pooled part is added up for the `other` seat."""
-        lines = []
-        for part in parts:
-            body = part.body if self.alone else plain_products(part.body)
-            text = self._scalar(body, task, part, "other" if task.pooled else "seat")
+    def _add(self, task: Task, parts: Sequence[Part], total: str) -> Lines:
+        """Adds up the parts with plain products, and again with care if that gave NaN."""
+
+        def add(part: Part, body: Scalar, again: bool = False) -> Lines:
+            text = self._scalar(body, task, None if again else part)
+            line = f"{total} += {text};"
+            if task.statement.mode == "max":
+                line = f"{total} = nsm_max({total}, {text});"
             held = any(
                 Resident(e, task.spread, part.walks) in self.residents for e in elements(body)
             )
-            unroll = "" if held or self.alone else "4"
-            lines += along(part.walks, [_adding(task, total, text)], unroll)
-        return lines
+            unroll = "1" if again else "" if held or self.alone else "4"
+            return _walk(part.walks, [line], unroll)
 
-    def _careful(self, task: Task, parts: Sequence[Part], total: str) -> Lines:
-        """If plain products gave NaN, adds up again by the rule that 0 times anything is 0."""
         if self.alone or all(plain_products(part.body) == part.body for part in parts):
-            return []
-        lines = []
-        for part in parts:
-            line = _adding(task, total, self._scalar(part.body, task, None))
-            lines += along(part.walks, [line], "1", "helper")
-        if task.pooled:
-            lines = loop("helper", 0, self.plan.seats, lines, "1")
-        return braces(f"if (nsm_isnan({total}))", [f"{total} = 0;", *lines])
+            return [line for part in parts for line in add(part, part.body)]
+        quick = [line for part in parts for line in add(part, plain_products(part.body))]
+        careful = [line for part in parts for line in add(part, part.body, again=True)]
+        return quick + braces(f"if (nsm_isnan({total}))", [f"{total} = 0;", *careful])
 
     def _seeded(self, task: Task, part: Part) -> Lines:
         """A sum over a parameter's tangent, of which this column makes only one product count."""
@@ -278,40 +252,33 @@ class _Writer:
                 inside += [f"{index} >= {axis.first}", f"{index} < {axis.first + axis.count}"]
                 inside += axis.guards
         line = only_if(inside, [f"total += {self._scalar(part.body, task, None)};"])
-        body = solved + along(tuple(unsolved.values()), line, "1")
+        body = solved + _walk(tuple(unsolved.values()), line, "1")
         return braces(f"if (place >= {start} && place < {start + array.size})", body)
 
     def _hold(self, resident: Resident, name: str) -> Lines:
-        line = f"{name}[{slot(resident)}] = {self.context.in_memory(resident.element)};"
-        body, spread = along(resident.walks, [line], ""), resident.spread
-        fill = self.threads.unrolled(spread, self.threads.at_point(spread, body, []))
+        line = f"{name}[{_slot(resident.walks)}] = {self.context.in_memory(resident.element)};"
+        body, spread = _walk(resident.walks, [line], ""), resident.spread
+        fill = self._at_point(spread, body, "member", self._within(spread, "member"))
         return [f"real {name}[{resident.count}] = {{}};", *fill]
 
     def _early(self, task: Task) -> str:
         return f"{self.early[task]}[{point_number(task.spread.axes) if self.alone else 0}]"
 
-    def _fetches(self, among: Sequence[Task]) -> Lines:
-        lines = []
-        early = (task for task in among if task in self.early)
-        for spread, alike in groupby(early, lambda task: task.spread):
-            lines += self.threads.owned(spread, list(map(self._fetch, alike)))
-        return lines
-
     def _fetch(self, task: Task) -> str:
         (read,) = elements(task.parts[0].body)
         return f"{self._early(task)} = {self.context.in_memory(read, 'soon')};"
 
-    def _scalar(self, body: Scalar, task: Task, part: Part | None, seat: str = "seat") -> str:
+    def _scalar(self, body: Scalar, task: Task, part: Part | None) -> str:
         """Without a part, weights are read from memory."""
 
         def element(read: Element) -> str:
-            if part and (resident := Resident(read, task.spread, part.walks)) in self.residents:
-                return f"{self.residents[resident]}[{slot(resident)}]"
-            return self._element(read, seat)
+            if part and (name := self.residents.get(Resident(read, task.spread, part.walks))):
+                return f"{name}[{_slot(part.walks)}]"
+            return self._element(read)
 
         return c_scalar(body, element, self.context.dtype)
 
-    def _element(self, element: Element, seat: str = "seat") -> str:
+    def _element(self, element: Element) -> str:
         array = element.array
         if is_seed(array):
             return f"real(place == {self.context.place(element)})"
@@ -321,25 +288,11 @@ class _Writer:
         if self.plan.homes[array] == "register":
             name += f"[{element.delay}]" * bool(array.depth)
             return name + f"[{flat(element)}]" * (self.alone and bool(array.shape))
-        return name + f"[{seat}]" * bool(self.threads.live) + f"[{_in_ring(array, element)}]"
+        return f"{name}[{_in_ring(array, element)}]"
 
 
 def _weight_name(resident: Resident) -> str:
     return resident.element.array.name
-
-
-def _streams(ports: Sequence[Port]) -> list[tuple[str, int, int]]:
-    last = {port.pointer: port for port in sorted(ports, key=lambda port: port.offset)}
-    strides = {pointer: int(port.stride or 1) for pointer, port in last.items()}
-    return [
-        (pointer, port.row * strides[pointer], (port.offset + port.size) * strides[pointer])
-        for pointer, port in last.items()
-    ]
-
-
-def _condition(task: Task) -> list[str]:
-    port = task.statement.target.array
-    return [port.when] if isinstance(port, Port) and port.when else []
 
 
 def _is_load(task: Task) -> bool:
@@ -352,11 +305,30 @@ def _is_load(task: Task) -> bool:
 def _in_ring(array: Array, element: Element) -> str:
     if not array.depth:
         return str(flat(element))
-    turn = f"{bracketed(Whole.of('t') - element.delay)} & {slots(array) - 1}"
-    return f"({turn}) * {array.size} + {flat(element)}" if array.shape else turn
+    slot = f"{bracketed(Whole.of('t') - element.delay)} & {slots(array) - 1}"
+    return f"({slot}) * {array.size} + {flat(element)}" if array.shape else slot
 
 
-def _adding(task: Task, total: str, text: str) -> str:
-    if task.statement.mode == "max":
-        return f"{total} = nsm_max({total}, {text});"
-    return f"{total} += {text};"
+def _counter(walk: Walk) -> str:
+    return walk.axis.index * (2 if walk.lanes > 1 else 1)
+
+
+def _slot(walks: Sequence[Walk]) -> Whole:
+    trips = [Whole.of(_counter(walk)) - walk.axis.first * (walk.lanes == 1) for walk in walks]
+    return by_rows(trips, [walk.trips for walk in walks])
+
+
+def _walk(walks: Sequence[Walk], lines: Lines, unroll: str) -> Lines:
+    for walk in reversed(walks):
+        axis, lanes, run, counter = walk.axis, walk.lanes, walk.run, _counter(walk)
+        if lanes == 1:
+            lines = loop(axis.index, axis.first, axis.count, only_if(axis.guards, lines), unroll)
+            continue
+        value = f"{counter} * {lanes} + member % {lanes}"
+        if run > 1:
+            value = f"({counter} / {run} * {lanes} + member % {lanes}) * {run} + {counter} % {run}"
+        index = f"const int {axis.index} = {value}{f' + {axis.first}' * bool(axis.first)};"
+        inside = [f"{axis.index} < {axis.first + axis.count}"] * bool(axis.count % lanes)
+        body = [index, *only_if([*inside, *axis.guards], lines)]
+        lines = loop(counter, 0, walk.trips, body, unroll)
+    return lines

@@ -75,8 +75,7 @@ def make_passes(machine: Machine, alone: bool, words: int) -> Passes:
     adjoint = standard_indices(step.adjoint)
     deferred = () if alone else select(adjoint, lambda each: not each.target.array.varies)
     carried = select(adjoint, lambda each: alone or each.target.array.varies)
-    # What the reverse pass reads comes first in a row, so that it can fetch that part alone.
-    taped = [array for array in arrays_read(carried + deferred) if _is_value(array)]
+    taped = [array for array in arrays_read(adjoint) if _is_value(array)]
     tape = _ports("tape", taped, stride=str(WARP) if alone else "")
     kept = _ports("adjoints", [array for array in arrays_read(deferred) if array.derivative])
     theta = _ports("theta", machine.parameters, timed=False)

@@ -7,9 +7,6 @@ wide    The same, with the weights read from memory in every step. It is correct
 In a block, point p of a statement belongs to thread p * spacing, which is the only one to write
 it, and the threads after it help with its sums. An array whose every element is only ever touched
 by one thread stays in that thread's registers, and needs no barrier.
-
-A block may have several seats, each a sequence with a team of threads of its own. The seats then
-hold one copy of the weights between them, and each adds up its share for all of them.
 """
 
 from __future__ import annotations
@@ -43,11 +40,9 @@ Home = Literal["register", "shared", "scratch"]
 
 # A thread has 255 registers of one word, and a block may have 48 KB of shared memory on any card.
 LONE_PARAMETERS, LONE_SIGNALS, LONE_WIDTH = 32, 32, 8
-FEW_WEIGHT_WORDS, TIGHT_WEIGHT_WORDS, MOST_WEIGHT_WORDS = 72, 80, 160
+FEW_WEIGHT_WORDS, MOST_WEIGHT_WORDS = 72, 160
 SHARED_WORDS = 11 * 1024
 BLOCK_THREADS, WIDE_THREADS = (32, 64, 128, 256), 512
-SEATS = (4, 2, 1)
-MOST_ROUNDS = 4  # that are unrolled, which lets their weights stay in registers
 SHORTEST_SHARE = 4  # a shuffle takes as long as several products, so fewer are not worth sharing
 
 
@@ -58,7 +53,6 @@ class Walk:
     axis: Axis
     lanes: int = 1
     run: int = 1
-    seats: int = 1  # that the lanes are drawn from
 
     @property
     def trips(self) -> int:
@@ -87,10 +81,6 @@ class Spread:
     spacing: int = 1
     rounds: int = 1
 
-    @property
-    def unrolled(self) -> bool:
-        return 1 < self.rounds <= MOST_ROUNDS
-
 
 @dataclass(frozen=True)
 class Task:
@@ -99,11 +89,6 @@ class Task:
     spread: Spread
     lanes: int
     parts: tuple[Part, ...]
-    pooled: bool = False  # whether all the seats share its joint parts
-
-    @property
-    def joint(self) -> list[Part]:
-        return [part for part in self.parts if part.joint]
 
 
 @dataclass(frozen=True)
@@ -126,7 +111,7 @@ class Resident:
 
     @property
     def count(self) -> int:
-        return self.spread.rounds * prod(walk.trips for walk in self.walks)
+        return prod(walk.trips for walk in self.walks)
 
 
 @dataclass(frozen=True)
@@ -143,36 +128,19 @@ class Access:
 @dataclass(frozen=True)
 class Plan:
     schedule: Schedule
-    members: int  # threads for each seat
-    seats: int
+    threads: int
     words: int
     backwards: bool
     entry: Phases
     step: Phases
     exit: Phases
 
-    @property
-    def held(self) -> int:
-        """The registers that hold weights, in each thread."""
-        return self.words * sum(resident.count for resident in self.residents)
-
-    @property
-    def is_tight(self) -> bool:
-        """Whether two of its blocks fit on a multiprocessor only if they spare registers."""
-        full = self.members * self.seats == BLOCK_THREADS[-1]
-        return full and self.seats > 1 and self.words == 1 and self.held <= TIGHT_WEIGHT_WORDS
-
-    @property
-    def keeps_weights(self) -> bool:
-        rolled = (task for task in tasks(self.step) if task.spread.rounds > MOST_ROUNDS)
-        return self.held <= MOST_WEIGHT_WORDS and not any(map(_sums_weights, rolled))
-
     @cached_property
     def residents(self) -> list[Resident]:
         found = (
             Resident(read, task.spread, part.walks)
             for task in tasks(self.step)
-            if self.schedule == "block" and not task.loops and task.spread.rounds <= MOST_ROUNDS
+            if self.schedule == "block" and not task.loops and task.spread.rounds == 1
             for part in task.parts
             if not part.seed
             for read in elements(part.body)
@@ -187,12 +155,12 @@ class Plan:
             for access in _accesses(task):
                 uses[access.element.array].append(access)
         homes: dict[Array, Home] = {}
-        room = SHARED_WORDS // self.words // self.seats
+        room = SHARED_WORDS // self.words
         for array in sorted(uses, key=extent):
             if self.schedule == "thread" or _is_private(uses[array]):
                 homes[array] = "register"
             else:
-                room -= padded(array)
+                room -= extent(array) + 3  # with what alignment may waste
                 homes[array] = "shared" if room >= 0 else "scratch"
         return homes
 
@@ -209,31 +177,23 @@ def suits_one_thread(machine: Machine) -> bool:
 
 def make_plan(source: Pass, words: int, schedule: Schedule) -> Plan:
     """A `block` plan has the fewest threads that hold the weights, or is `wide` if none do."""
+
+    def plan(chosen: Schedule, threads: int) -> Plan:
+        team = _Team(chosen, threads, words)
+        entry, step, exit_ = map(team.phases, (source.entry, source.step, source.exit))
+        return Plan(chosen, threads, words, source.backwards, entry, step, exit_)
+
     if schedule == "thread":
-        return _Team("thread", WARP, words).plan(source)
+        return plan("thread", WARP)
     for threads in BLOCK_THREADS if schedule == "block" else ():
-        tried = _Team("block", threads, words).plan(source)
-        crowded = any(task.spread.rounds > 1 and _computes(task) for task in tasks(tried.step))
-        roomy = tried.held <= FEW_WEIGHT_WORDS and not crowded
-        if tried.keeps_weights and (roomy or threads == BLOCK_THREADS[-1]):
+        tried, last = plan("block", threads), threads == BLOCK_THREADS[-1]
+        crowded = [task for task in tasks(tried.step) if task.spread.rounds > 1]
+        if any(map(_sums_weights, crowded)) if last else any(map(_computes, crowded)):
+            continue
+        held = words * sum(resident.count for resident in tried.residents)
+        if held <= (MOST_WEIGHT_WORDS if last else FEW_WEIGHT_WORDS):
             return tried
-    return _Team("wide", WIDE_THREADS, words).plan(source)
-
-
-def seated_plan(source: Pass, alone: Plan) -> Plan | None:
-    """A plan for many sequences, with as few threads for each as its signals keep busy."""
-    if alone.schedule != "block":
-        return None
-    sizes = [volume(task.spread.axes) for task in tasks(alone.step)]
-    rows = [array.size for array in alone.homes if array.depth]
-    needed = max([*rows, -(-max(sizes) // MOST_ROUNDS)])
-    for seats in SEATS:
-        members = needed + -needed % (WARP // seats)
-        if members < alone.members and members * seats <= BLOCK_THREADS[-1]:
-            tried = _Team("block", members, alone.words, seats).plan(source)
-            if tried.keeps_weights and "scratch" not in tried.homes.values():
-                return tried
-    return None
+    return plan("wide", WIDE_THREADS)
 
 
 def tasks(phases: Phases) -> Iterator[Task]:
@@ -260,21 +220,11 @@ def extent(array: Array) -> int:
     return slots(array) * array.size
 
 
-def padded(array: Array) -> int:
-    """Its room in shared memory. With seats 16 banks apart, their pooled reads do not collide."""
-    return extent(array) + (16 - extent(array)) % 32
-
-
 @dataclass(frozen=True)
 class _Team:
     schedule: Schedule
-    members: int
+    threads: int
     words: int
-    seats: int = 1
-
-    def plan(self, source: Pass) -> Plan:
-        phases = map(self.phases, (source.entry, source.step, source.exit))
-        return Plan(self.schedule, self.members, self.seats, self.words, source.backwards, *phases)
 
     def phases(self, block: Block, loops: tuple[Range, ...] = ()) -> Phases:
         """Each item runs in the earliest phase that what it depends on allows."""
@@ -313,32 +263,27 @@ class _Team:
 
         seeds = [_seed(term.body) if term.ranges else None for term in item.terms]
         shared = [over for over, seed in zip(sums, seeds, strict=True) if over and not seed]
-        spacing = min(WARP // self.seats, _power_of_two(self.members // volume(axes)))
+        spacing = min(WARP, _power_of_two(self.threads // volume(axes)))
         if self.schedule == "wide" and any(map(_runs_along_rows, item.terms)):
             spacing = WARP  # so that a warp reads neighbouring weights
         longest = max((axis.count for over in shared for axis in over), default=1)
-        summed = [
-            t.body for t, seed in zip(item.terms, seeds, strict=True) if t.ranges and not seed
-        ]
-        helpers = self.seats if item.mode != "max" and _can_pool(summed) else 1
         worthwhile = sum(map(volume, shared)) // SHORTEST_SHARE
-        lanes = _power_of_two(min(spacing, worthwhile // helpers, (2 * longest - 1) // helpers))
+        lanes = _power_of_two(min(spacing, worthwhile, 2 * longest - 1))
         parts = tuple(
-            Part(term.body, self._walks(over, lanes * helpers, helpers), joint=True)
-            if lanes * helpers > 1 and over and not seed
+            Part(term.body, self._walks(over, lanes), joint=True)
+            if lanes > 1 and over and not seed
             else Part(term.body, tuple(map(Walk, over)), seed=seed)
             for term, over, seed in zip(item.terms, sums, seeds, strict=True)
         )
-        rounds = -(-volume(axes) * spacing // self.members)
-        return Task(item, loops, Spread(axes, spacing, rounds), lanes, parts, helpers > 1)
+        rounds = -(-volume(axes) * spacing // self.threads)
+        return Task(item, loops, Spread(axes, spacing, rounds), lanes, parts)
 
-    def _walks(self, axes: Sequence[Axis], lanes: int, seats: int) -> tuple[Walk, ...]:
+    def _walks(self, axes: Sequence[Axis], lanes: int) -> tuple[Walk, ...]:
         longest = max(reversed(axes), key=lambda axis: axis.count)
         run = 4 // self.words  # 16 bytes come from shared memory in one instruction
         if self.schedule == "wide" or longest != axes[-1] or longest.count % (lanes * run):
             run = 1
-        shared = Walk(longest, lanes, run, seats)
-        return tuple(shared if axis == longest else Walk(axis) for axis in axes)
+        return tuple(Walk(axis, lanes, run) if axis == longest else Walk(axis) for axis in axes)
 
 
 def _power_of_two(limit: int) -> int:
@@ -351,13 +296,6 @@ def _seed(body: Scalar) -> Element | None:
     if isinstance(body, Operation) and body.function in ("*", "times", "-"):
         return next(filter(None, map(_seed, body.arguments)), None)
     return body if isinstance(body, Element) and is_seed(body.array) else None
-
-
-def _can_pool(bodies: Sequence[Scalar]) -> bool:
-    """Whether they read weights, and nothing that only their own seat can reach."""
-    arrays = [read.array for body in bodies for read in elements(body)]
-    own = (isinstance(array, Port) or is_seed(array) for array in arrays)
-    return any(map(is_weight, arrays)) and not any(own)
 
 
 def _runs_along_rows(term: Term) -> bool:

@@ -38,11 +38,6 @@ class Context:
         if not isinstance(port, Port):
             return f"{self.name(port)}[{flat(element)}]"
         index = flat(element) + port.offset
-        if port.row and port.stride != "columns":
-            # Written so, a step's accesses share one 64-bit address, and differ by constants.
-            lanes = int(port.stride or 1)
-            row = f"({port.pointer} + {time} * {port.row * lanes}LL)"
-            return f"{row}[{(index - element.delay * port.row) * lanes}]"
         if port.row:
             text = f"{bracketed(Whole.of(time) - element.delay)} * {port.row}LL + {index}"
         else:

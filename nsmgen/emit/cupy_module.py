@@ -10,7 +10,7 @@ from nsmgen.emit.c_scalar import c_function, c_number
 from nsmgen.emit.cuda_gradient import write_gradient
 from nsmgen.emit.cuda_kernel import write_kernel
 from nsmgen.emit.cuda_passes import WARP, make_passes
-from nsmgen.emit.cuda_schedule import Schedule, make_plan, seated_plan, suits_one_thread
+from nsmgen.emit.cuda_schedule import Schedule, make_plan, suits_one_thread
 from nsmgen.emit.cuda_text import Context
 from nsmgen.emit.face import environment, render_module
 from nsmgen.functions import FUNCTIONS
@@ -30,9 +30,6 @@ def render(model: Model, machine: Machine, dtype: str, schedule: Schedule | None
         "reverse": make_plan(passes.reverse, words, schedule),
         "sensitivity": make_plan(passes.sensitivity, words, schedule),
     }
-    for name, source in (("forward", passes.forward), ("reverse", passes.reverse)):
-        if seated := seated_plan(source, plans[name]):
-            plans[f"{name}_many"] = seated
     widths = {
         "u": sum(array.size for array in machine.inputs.values()),
         "y": sum(output.array.size for output in machine.outputs.values()),
@@ -42,13 +39,13 @@ def render(model: Model, machine: Machine, dtype: str, schedule: Schedule | None
     }
     parts = {
         "kernels": {name: write_kernel(plan, context) for name, plan in plans.items()},
-        "gradient": write_gradient(passes.deferred, context, widths["theta"], words),
+        "gradient": write_gradient(passes.deferred, context, widths["theta"]),
         "passes": passes,
         "widths": widths,
         "lanes": WARP if schedule == "thread" else 1,
     }
     template = environment().get_template("cuda/kernels.cu.j2")
-    text = template.render(
+    source = template.render(
         parts,
         dtype=dtype,
         libm={c_function(name): row for name, row in FUNCTIONS.items() if row.libm},
@@ -57,4 +54,4 @@ def render(model: Model, machine: Machine, dtype: str, schedule: Schedule | None
             for array, values in machine.constants.items()
         },
     )
-    return render_module("cupy.py.j2", model, machine, dtype, kernel_source=text, **parts)
+    return render_module("cupy.py.j2", model, machine, dtype, kernel_source=source, **parts)

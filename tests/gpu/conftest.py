@@ -1,7 +1,4 @@
-"""The tests use the CuPy double, or real CuPy if NSMGEN_TEST_GPU is set.
-
-NSMGEN_TEST_GPU=unpooled is for compute-sanitizer, from which CuPy's memory pool hides overruns.
-"""
+"""The tests use the CuPy double, or real CuPy if NSMGEN_TEST_GPU is set."""
 
 import importlib
 import os
@@ -13,8 +10,6 @@ import pytest
 
 ON_A_CARD = bool(os.environ.get("NSMGEN_TEST_GPU"))
 
-if os.environ.get("NSMGEN_TEST_GPU") == "unpooled":
-    importlib.import_module("cupy").cuda.set_allocator(None)
 if not ON_A_CARD:
     # The double is `cupy` only while a test of this folder runs.
     with pytest.MonkeyPatch.context() as patch:

@@ -96,13 +96,6 @@ def test_launches_do_not_grow_with_the_steps(double, spec):
     assert counts == [3 if spec == LSTM else 2] * 2
 
 
-def test_a_large_batch_shares_blocks(double):
-    module, _, params, u = problem(LSTM, batch=1000, steps=0)
-    gradient(module, params, u)
-    launched = [(launch.name, launch.blocks) for launch in double.launches]
-    assert launched == [("nsm_forward_many", 250), ("nsm_reverse_many", 250)]
-
-
 def test_the_callers_stream_and_device(double):
     module, _, params, u = problem(LSTM)
     u = double.asarray(u)

@@ -97,22 +97,7 @@ def test_the_benchmarked_sizes(name, width, dtype):
 
 def test_more_sequences_than_a_warp_and_more_steps_than_a_chunk():
     assert check(ROOT / "spec/two_tanks.nsm", batch=35) == {"thread"}
-    assert check(ROOT / "spec/lstm.nsm", batch=4, steps=150, wrt=["W_f"]) == {"block"}
-
-
-@pytest.mark.parametrize(("width", "seats"), [(12, 4), (72, 2)])
-def test_sequences_of_every_length_share_a_block(width, seats):
-    spec = ROOT / "benchmarks/specs/elman.nsm"
-    module = load(spec, n_H=width)
-    assert module._KERNELS["nsm_forward_many"][1] == seats
-    compare(module, load(spec, "numpy", n_H=width), batch=9, steps=20, wrt=[])
-
-
-def test_an_input_too_wide_to_stage_for_the_gradient():
-    spec = "input u[800]\noutput y[2]\ny = tanh(W^{yu} u / 20 + W^{yy} y[t-1])"
-    module = load(spec)
-    assert "nsm_stage<800>" not in module.KERNEL_SOURCE and "nsm_stage<2>" in module.KERNEL_SOURCE
-    compare(module, load(spec, "numpy"), wrt=[])
+    assert check(ROOT / "spec/lstm.nsm", batch=4, steps=45, wrt=["W_f"]) == {"block"}
 
 
 LONG_DELAY = "param a = 0.5\ninput u\noutput y\ny[t] = a y[t-2] + y[t-6000] u[t-1]"
@@ -125,8 +110,7 @@ def test_a_past_too_long_for_shared_memory(monkeypatch):
     compare(module, load(LONG_DELAY, "numpy"), batch=4)
 
 
-@pytest.mark.parametrize("many", [0, 1000], ids=["shared blocks", "a block each"])
-def test_zero_times_infinity_is_zero_inside_sums(many):
+def test_zero_times_infinity_is_zero_inside_sums():
     spec = """
     size   n = 24
     input  u[n]
@@ -137,8 +121,6 @@ def test_zero_times_infinity_is_zero_inside_sums(many):
     y = where(u > 0.5, z, 0)
     """
     module, reference = load(spec), load(spec, "numpy")
-    assert "nsm_reverse_many" in module._KERNELS
-    module._MANY = many
     params, u = reference.init_params(), np.full((2, 3, 24), 0.7)
     u[0, 1] = 0  # a is infinite, and no output takes that branch
     dy = np.ones(u.shape)

@@ -31,7 +31,7 @@ def test_the_loss_of_any_barrier_in_a_step_is_caught(monkeypatch):
     text, reference = source(spec), load(spec, "numpy")
     steps = text[: text.index("// Forward sensitivities")]
     barriers = list(re.finditer(r"^ {8}__syncthreads\(\);", steps, re.MULTILINE))
-    assert len(barriers) == 8
+    assert len(barriers) == 4
     for barrier in barriers:
         with pytest.raises(emulator.KernelFault, match="data race"):
             compare(execute(text[: barrier.start()] + text[barrier.end() :]), reference, wrt=[])

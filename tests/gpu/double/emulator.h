@@ -234,7 +234,6 @@ inline int launch(void (*chosen)()) {
 template <class T> T __shfl_xor_sync(unsigned mask, T value, int distance) {
     return T(emulator::shuffle(mask, value, distance));
 }
-inline float __fdividef(float a, float b) { return a / b; }
 inline float __int_as_float(int bits) {
     float value;
     memcpy(&value, &bits, sizeof value);
