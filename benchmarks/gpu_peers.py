@@ -136,7 +136,7 @@ def _captured(torch, call):
     with torch.cuda.stream(side):
         call()  # libraries must have set themselves up before a capture
     torch.cuda.current_stream().wait_stream(side)
-    # By default any other thread's use of the card spoils a capture, and JAX has such threads.
+    # By default any other thread's use of the card can spoil a capture, and JAX may have some.
     with torch.cuda.graph(graph, capture_error_mode="thread_local"):
         returned = call()
 
