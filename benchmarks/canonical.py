@@ -8,9 +8,9 @@ import sys
 import time
 from pathlib import Path
 
-from nsmgen.frontend import read_model
-from nsmgen.resources import SPECS
+from nsmgen.check.reading import read_model
 from nsmgen.rewrite.canonical import canonical_form
+from nsmgen.support.resources import SPECS
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from random_graphs import random_network  # noqa: E402

@@ -33,7 +33,7 @@ from workloads import (
 )
 
 import nsmgen
-from nsmgen.resources import library_names
+from nsmgen.support.resources import library_names
 
 ROWS = {each.key: each for each in WORKLOADS}
 TARGETED = [each for each in WORKLOADS if each.target]

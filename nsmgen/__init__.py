@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from nsmgen.errors import SpecError, SpecWarning, UserError
+from nsmgen.support.errors import SpecError, SpecWarning, UserError
 
 if TYPE_CHECKING:
     from nsmgen.api import canon, generate, load, loads

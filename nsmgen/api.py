@@ -12,12 +12,12 @@ from collections.abc import Mapping
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from nsmgen.errors import SpecWarning, UserError
-from nsmgen.resources import read_spec
-from nsmgen.source_cache import cached_source
+from nsmgen.support.errors import SpecWarning, UserError
+from nsmgen.support.resources import read_spec
+from nsmgen.support.source_cache import cached_source
 
 if TYPE_CHECKING:
-    from nsmgen.model import Model
+    from nsmgen.model.nodes import Model
     from nsmgen.rewrite.canonical import CanonicalForm
 
 BACKENDS = ("numpy", "c", "cupy")
@@ -54,7 +54,7 @@ def generate(
 
 def canon(spec: Spec, *, exact: bool = False, settings: Settings = None) -> CanonicalForm:
     """The minimal canonical form: its spec as `.text`, and the orders."""
-    from nsmgen.frontend import read_model
+    from nsmgen.check.reading import read_model
     from nsmgen.rewrite.canonical import canonical_form
 
     return canonical_form(read_model(*read_spec(spec), settings), exact=exact)
@@ -95,8 +95,8 @@ def _source(
     backend, dtype = choose_backend(backend), _dtype_name(dtype)
 
     def compile_spec() -> tuple[str, list[str]]:
+        from nsmgen.check.reading import read_model
         from nsmgen.compiler import generate_source
-        from nsmgen.frontend import read_model
 
         model = read_model(text, file, settings)
         notes = [warning.render(model.source, file) for warning in model.warnings]
@@ -112,7 +112,7 @@ def _load(text: str, file: str, backend: str, dtype: Any, settings: Settings) ->
     module = _execute(_source(text, file, backend, dtype, settings, stacklevel=4))
 
     def latex() -> str:
-        from nsmgen.frontend import read_model
+        from nsmgen.check.reading import read_model
         from nsmgen.show.latex import equations_latex
 
         return f"$${equations_latex(read_model(text, file, settings))}$$"

@@ -3,11 +3,11 @@
 import importlib
 import sys
 
-from nsmgen.derive.machine import derive
-from nsmgen.derive.program import Machine
-from nsmgen.model import Model
+from nsmgen.model.nodes import Model
+from nsmgen.model.text import equation_text
+from nsmgen.program.machine import derive
+from nsmgen.program.nodes import Machine
 from nsmgen.rewrite.integrate import integrate
-from nsmgen.show.text import equation_text
 
 # Each level of a spec's nesting takes a dozen of Python's frames in the passes over expressions.
 sys.setrecursionlimit(max(sys.getrecursionlimit(), 5000))
@@ -19,6 +19,7 @@ def to_machine(model: Model) -> Machine:
 
 
 def generate_source(model: Model, backend: str, dtype: str) -> str:
-    emitter = importlib.import_module(f"nsmgen.emit.{backend}_module")
+    folder = "cuda" if backend == "cupy" else backend
+    emitter = importlib.import_module(f"nsmgen.backends.{folder}.module")
     source: str = emitter.render(model, to_machine(model), dtype)
     return source

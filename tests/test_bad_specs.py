@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from nsmgen.errors import SpecError
-from nsmgen.frontend import read_model
+from nsmgen.check.reading import read_model
+from nsmgen.support.errors import SpecError
 
 FOLDER = Path(__file__).parent / "bad_specs"
 MARK = "#>"

@@ -11,17 +11,17 @@ from random_specs import random_spec
 from test_random_specs import seeds
 
 import nsmgen
+from nsmgen.check.reading import read_model
 from nsmgen.cli import main
-from nsmgen.errors import UserError
-from nsmgen.frontend import read_model
-from nsmgen.resources import SPECS
 from nsmgen.rewrite.canonical import canonical_form, minimal_order, past
 from nsmgen.show.latex import equations_latex
+from nsmgen.support.errors import UserError
+from nsmgen.support.resources import SPECS
 
 CASES = Path(__file__).parent / "cases"
 LIBRARY = sorted(path.stem for path in SPECS.glob("*.nsm"))
 
-pytestmark = pytest.mark.filterwarnings("ignore::nsmgen.errors.SpecWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::nsmgen.SpecWarning")
 
 
 def case(name):

@@ -5,10 +5,10 @@ import pytest
 from random_graphs import random_network
 
 import nsmgen
-from nsmgen.frontend import read_model
+from nsmgen.check.reading import read_model
 from nsmgen.rewrite.canonical import canonical_form
 
-pytestmark = pytest.mark.filterwarnings("ignore::nsmgen.errors.SpecWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::nsmgen.SpecWarning")
 
 
 def test_the_order_is_the_rank_and_a_second_pass_changes_nothing():

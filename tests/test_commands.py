@@ -13,7 +13,7 @@ from scipy.signal import lfilter
 
 import nsmgen
 from nsmgen.cli import COMMANDS, main
-from nsmgen.resources import SPECS
+from nsmgen.support.resources import SPECS
 
 LAG = "# A lag.\nparam a = 0.5 in [0, 1]\ninput u\noutput y\ny = a y[t-1] + u\n"
 BROKEN = "input u\noutput y\ny = tanh(uu)\n"

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import nsmgen
-from nsmgen.functions import BUILT_INS
+from nsmgen.model.functions import BUILT_INS
 
 CELL = """
 size n = 5, m = 3

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 import nsmgen
 from nsmgen.cli import main
-from nsmgen.functions import BUILT_INS
+from nsmgen.model.functions import BUILT_INS
 
 CASES = sorted((Path(__file__).parent / "cases").glob("*.nsm"))
 STRICT = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror", "-Wshadow", "-Wvla"]

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from nsmgen.files import write_atomically
+from nsmgen.support.files import write_atomically
 
 
 def test_text_is_utf8_with_its_own_line_ends_in_a_new_folder(tmp_path):

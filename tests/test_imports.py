@@ -14,13 +14,11 @@ PACKAGE = Path(nsmgen.__file__).parent
 
 # A part may import itself, and the parts in the rows above its own.
 LAYERS = [
-    {"errors", "files", "functions", "whole"},
-    {"model", "resources"},
-    {"timing", "source_cache"},
-    {"syntax", "derive", "data"},
+    {"support"},
+    {"model", "errors"},
+    {"syntax", "program", "data"},
     {"check", "rewrite"},
-    {"frontend", "show"},
-    {"rewrite.canonical", "emit"},
+    {"show", "backends"},
     {"compiler"},
     {"api"},
     {"training"},
@@ -74,7 +72,7 @@ def test_no_module_imports_itself_by_way_of_others():
 
 @pytest.mark.parametrize(
     ("library", "parts"),
-    [("lark", {"syntax"}), ("click", {"cli"}), ("torch", {"torch"}), ("jinja2", {"emit"})],
+    [("lark", {"syntax"}), ("click", {"cli"}), ("torch", {"torch"}), ("jinja2", {"backends"})],
 )
 def test_a_library_stays_in_its_part(library, parts):
     users = {

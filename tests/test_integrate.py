@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
 
 import nsmgen
-from nsmgen.frontend import read_model
+from nsmgen.check.reading import read_model
 from nsmgen.rewrite.integrate import integrate
 
 PENDULUM = """

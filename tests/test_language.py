@@ -8,9 +8,9 @@ import pytest
 from derivative_checks import assert_close, width
 
 import nsmgen
-from nsmgen.frontend import read_model
+from nsmgen.check.reading import read_model
 
-pytestmark = pytest.mark.filterwarnings("ignore::nsmgen.errors.SpecWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::nsmgen.SpecWarning")
 
 STEPS = 6
 DECLARATIONS = """

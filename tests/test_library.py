@@ -8,8 +8,8 @@ import pytest
 from derivative_checks import assert_gradient_matches_differences, random_point, width
 
 import nsmgen
-from nsmgen.frontend import read_model
-from nsmgen.resources import library_names, read_spec
+from nsmgen.check.reading import read_model
+from nsmgen.support.resources import library_names, read_spec
 
 each_spec = pytest.mark.parametrize("name", library_names())
 

@@ -14,9 +14,9 @@ import pytest
 from derivative_checks import width
 
 from nsmgen.api import load_from_model
+from nsmgen.check.reading import read_model
 from nsmgen.compiler import generate_source
-from nsmgen.errors import SpecError
-from nsmgen.frontend import read_model
+from nsmgen.support.errors import SpecError
 
 ROOT = Path(__file__).parents[1]
 SPECS = [

@@ -8,12 +8,12 @@ from derivative_checks import assert_close, assert_gradient_matches_differences,
 from random_specs import random_spec
 
 import nsmgen
-from nsmgen.frontend import read_model
+from nsmgen.check.reading import read_model
+from nsmgen.model.text import spec_text
 from nsmgen.rewrite.integrate import integrate
-from nsmgen.show.text import spec_text
 
 # A random spec need not use all that it declares.
-pytestmark = pytest.mark.filterwarnings("ignore::nsmgen.errors.SpecWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::nsmgen.SpecWarning")
 
 
 def seeds(count):

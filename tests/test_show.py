@@ -13,16 +13,16 @@ from random_specs import random_spec
 from test_random_specs import seeds
 
 import nsmgen
+from nsmgen.check.reading import read_model
 from nsmgen.cli import main
-from nsmgen.frontend import read_model
-from nsmgen.resources import library_names, read_spec
+from nsmgen.model.text import equation_text, spec_text
 from nsmgen.rewrite.integrate import integrate
 from nsmgen.show.derivation import gradients_document, gradients_text
 from nsmgen.show.dot import graph_dot
 from nsmgen.show.latex import equations_latex, model_document
-from nsmgen.show.text import equation_text, spec_text
+from nsmgen.support.resources import library_names, read_spec
 
-pytestmark = pytest.mark.filterwarnings("ignore::nsmgen.errors.SpecWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::nsmgen.SpecWarning")
 
 CASES = sorted((Path(__file__).parent / "cases").glob("*.nsm"))
 SPECS = {name: read_spec(name)[0] for name in library_names()}

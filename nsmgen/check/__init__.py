@@ -20,11 +20,11 @@ from nsmgen.check.integration import read_integration
 from nsmgen.check.parts import ordered_parts
 from nsmgen.check.scope import Enough, Scope
 from nsmgen.check.settings import Settings
-from nsmgen.errors import Span, SpecError
-from nsmgen.model import Equation, Init, Integration, Model
+from nsmgen.model.nodes import Equation, Init, Integration, Model
+from nsmgen.model.timing import stored_depths
+from nsmgen.support.errors import Span, SpecError
 from nsmgen.syntax import tree
 from nsmgen.syntax.tree import Refusal
-from nsmgen.timing import stored_depths
 
 T = TypeVar("T")
 Parts = dict[str, list[WrittenEquation]]

@@ -21,7 +21,7 @@ from nsmgen.check.scope import MOST_AXES, MOST_NUMBERS, NOUNS, AlreadyReported, 
 from nsmgen.check.settings import Settings
 from nsmgen.check.unknown import similar
 from nsmgen.check.wholes import manageable, read_whole
-from nsmgen.model import (
+from nsmgen.model.nodes import (
     Argument,
     Call,
     Constant,
@@ -32,11 +32,11 @@ from nsmgen.model import (
     Size,
     reads,
 )
+from nsmgen.model.whole import Whole
 from nsmgen.syntax import tree
 from nsmgen.syntax.letters import weight_name, weight_text
 from nsmgen.syntax.scan import BUILT_IN_NAMES
 from nsmgen.syntax.tree import Declaration, Refusal
-from nsmgen.whole import Whole
 
 Role = Literal["input", "output", "state", "hidden"]
 

@@ -7,11 +7,11 @@ from graphlib import CycleError, TopologicalSorter
 
 from nsmgen.check.equations import WrittenEquation
 from nsmgen.check.scope import Scope
-from nsmgen.errors import Span
-from nsmgen.model import Equation, Expression, Model, Read, map_children, reads
+from nsmgen.model.nodes import Equation, Expression, Model, Read, map_children, reads
+from nsmgen.model.timing import is_empty, signal_reads
+from nsmgen.model.whole import extremes
+from nsmgen.support.errors import Span
 from nsmgen.syntax.tree import Refusal
-from nsmgen.timing import is_empty, signal_reads
-from nsmgen.whole import extremes
 
 LONGEST_DELAY = 100_000
 _INTEGRATOR = "(integration)"  # all differential equations are computed together

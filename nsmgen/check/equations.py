@@ -20,11 +20,11 @@ from nsmgen.check.scope import NOUNS, AlreadyReported, Scope, shape_text
 from nsmgen.check.unknown import undeclared_target
 from nsmgen.check.values import Subscripts, Value, range_of
 from nsmgen.check.wholes import read_whole
-from nsmgen.errors import Span
-from nsmgen.model import Equation, Expression, Init, Shape, Signal
+from nsmgen.model.nodes import Equation, Expression, Init, Shape, Signal
+from nsmgen.model.whole import ZERO, Range, Whole
+from nsmgen.support.errors import Span
 from nsmgen.syntax import tree
 from nsmgen.syntax.tree import Assignment, Refusal
-from nsmgen.whole import ZERO, Range, Whole
 
 _FUNCTION_FORM_ROLES = {"f": "state", "h": "output"}
 _DERIVATIVE = re.compile(r"(?:\\[dt]?frac)?\W*(?:d|\\mathrm\{d\})\s*(\w+).*?d\W*t\W*")

@@ -1,8 +1,8 @@
 """The limit on what an expression comes to once the spec's own functions are written out."""
 
 from nsmgen.check.scope import Scope
-from nsmgen.errors import Span
-from nsmgen.model import Apply, Expression, children
+from nsmgen.model.nodes import Apply, Expression, children
+from nsmgen.support.errors import Span
 from nsmgen.syntax.nesting import DEEPEST, make_room
 from nsmgen.syntax.tree import Refusal
 

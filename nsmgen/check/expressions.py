@@ -19,13 +19,13 @@ from nsmgen.check.values import (
     range_of,
     scalar,
 )
-from nsmgen.errors import Span
-from nsmgen.functions import ALIASES, BUILT_INS
-from nsmgen.model import Add, Apply, Argument, Call, Expression, Number, Softmax, Sum
+from nsmgen.model.functions import ALIASES, BUILT_INS
+from nsmgen.model.nodes import Add, Apply, Argument, Call, Expression, Number, Softmax, Sum
+from nsmgen.model.whole import ONE, Range
+from nsmgen.support.errors import Span
 from nsmgen.syntax import tree
 from nsmgen.syntax.scan import BUILT_IN_NAMES
 from nsmgen.syntax.tree import TRANSPOSE, Refusal
-from nsmgen.whole import ONE, Range
 
 Place = Literal["equation", "init", "def", "step", "constant", "size"]
 _NUMBERS = ("size", "const", "def")

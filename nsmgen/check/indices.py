@@ -8,13 +8,13 @@ from typing import Literal
 
 from nsmgen.check.scope import MOST_NUMBERS, Scope
 from nsmgen.check.wholes import read_whole
-from nsmgen.errors import Span
-from nsmgen.model import Weight
+from nsmgen.model.nodes import Weight
+from nsmgen.model.timing import is_empty
+from nsmgen.model.whole import ONE, Range, Whole, extremes
+from nsmgen.support.errors import Span
 from nsmgen.syntax import tree
 from nsmgen.syntax.letters import is_letter, weight_text
 from nsmgen.syntax.tree import Refusal
-from nsmgen.timing import is_empty
-from nsmgen.whole import ONE, Range, Whole, extremes
 
 _LETTERS = "ijklmnpqrsabcdefghuvwxyzIJKLMNPQRSABCDEFGHUVWXYZ"
 _MORE_LETTERS = 0x4E00  # a long run of code points that are all letters

@@ -9,10 +9,10 @@ from nsmgen.check.expressions import scalar_expression
 from nsmgen.check.known import value_of
 from nsmgen.check.scope import Scope
 from nsmgen.check.wholes import read_whole
-from nsmgen.model import Integration
+from nsmgen.model.nodes import Integration
+from nsmgen.model.whole import ONE, Whole
 from nsmgen.syntax import tree
 from nsmgen.syntax.tree import Refusal
-from nsmgen.whole import ONE, Whole
 
 MOST_SUBSTEPS = 100
 _METHODS = ("euler", "heun", "rk4")

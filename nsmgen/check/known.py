@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from nsmgen.check.expansion import check_expansion
 from nsmgen.check.expressions import Place, scalar_expression
 from nsmgen.check.scope import Scope, counted, shape_text
-from nsmgen.errors import Span
-from nsmgen.functions import evaluate
-from nsmgen.model import Add, Apply, Argument, Call, Expression, Number, Product, Read, Shape
+from nsmgen.model.functions import evaluate
+from nsmgen.model.nodes import Add, Apply, Argument, Call, Expression, Number, Product, Read, Shape
+from nsmgen.support.errors import Span
 from nsmgen.syntax import tree
 from nsmgen.syntax.tree import Refusal
 

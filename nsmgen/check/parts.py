@@ -6,11 +6,11 @@ from graphlib import CycleError, TopologicalSorter
 from nsmgen.check.equations import WrittenEquation
 from nsmgen.check.regions import Region, overlaps, region_of, uncovered
 from nsmgen.check.scope import Scope
-from nsmgen.errors import Span
-from nsmgen.model import Equation, Read, Signal, reads
+from nsmgen.model.nodes import Equation, Read, Signal, reads
+from nsmgen.model.timing import is_empty
+from nsmgen.model.whole import Range, extremes
+from nsmgen.support.errors import Span
 from nsmgen.syntax.tree import Refusal
-from nsmgen.timing import is_empty
-from nsmgen.whole import Range, extremes
 
 
 def element_text(name: str, place: Sequence[int]) -> str:

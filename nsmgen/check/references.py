@@ -7,12 +7,12 @@ from nsmgen.check.indices import Axis, Index, Indices
 from nsmgen.check.scope import MOST_AXES, NOUNS, AlreadyReported, Scope, counted, shape_text
 from nsmgen.check.unknown import similar, whole_word
 from nsmgen.check.values import Value
-from nsmgen.errors import Span
-from nsmgen.model import Parameter, Read, Shape, Weight
+from nsmgen.model.nodes import Parameter, Read, Shape, Weight
+from nsmgen.model.whole import ZERO, Whole
+from nsmgen.support.errors import Span
 from nsmgen.syntax import tree
 from nsmgen.syntax.letters import weight_name, weight_text
 from nsmgen.syntax.tree import Refusal
-from nsmgen.whole import ZERO, Whole
 
 _TIME_WORDS = {
     **dict.fromkeys(("prev", "previous", "old", "last"), "{}[t-1]"),

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import inf
 
-from nsmgen.whole import Range, Whole, extremes
+from nsmgen.model.whole import Range, Whole, extremes
 
 Bound = tuple[int, int, float]  # (a, b, most): coordinate a - coordinate b <= most
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from nsmgen.errors import Mistake, Span
-from nsmgen.model import Constant, Definition, Parameter, Shape, Signal, Size
+from nsmgen.model.nodes import Constant, Definition, Parameter, Shape, Signal, Size
+from nsmgen.model.whole import Whole
+from nsmgen.support.errors import Mistake, Span
 from nsmgen.syntax import tree
-from nsmgen.whole import Whole
 
 MOST_NUMBERS = 2**31
 MOST_AXES = 16

@@ -7,9 +7,9 @@ from difflib import get_close_matches
 
 from nsmgen.check.known import Array
 from nsmgen.check.scope import MOST_NUMBERS, NOUNS, Scope
-from nsmgen.errors import UserError
-from nsmgen.functions import ALIASES, BUILT_INS
-from nsmgen.model import NOWHERE
+from nsmgen.model.functions import ALIASES, BUILT_INS
+from nsmgen.model.nodes import NOWHERE
+from nsmgen.support.errors import UserError
 from nsmgen.syntax.letters import python_name, weight_name
 
 

@@ -4,7 +4,7 @@ import re
 from difflib import get_close_matches
 
 from nsmgen.check.scope import Scope
-from nsmgen.errors import Span
+from nsmgen.support.errors import Span
 from nsmgen.syntax.letters import GREEK, python_name, weight_text
 from nsmgen.syntax.scan import BUILT_IN_NAMES
 from nsmgen.syntax.statements import KEYWORDS

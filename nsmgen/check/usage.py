@@ -5,7 +5,7 @@ from math import prod
 
 from nsmgen.check.equations import WrittenInit
 from nsmgen.check.scope import MOST_NUMBERS, Scope
-from nsmgen.model import Model
+from nsmgen.model.nodes import Model
 from nsmgen.syntax.letters import weight_text
 from nsmgen.syntax.tree import Refusal
 

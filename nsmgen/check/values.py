@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 
 from nsmgen.check.indices import AS_WRITTEN, Indices, corrected_weight
 from nsmgen.check.scope import Scope, counted, shape_text
-from nsmgen.errors import Span
-from nsmgen.model import Call, Expression, Product, Shape, Sum, Weight
+from nsmgen.model.nodes import Call, Expression, Product, Shape, Sum, Weight
+from nsmgen.model.whole import ONE, Range, Whole
+from nsmgen.support.errors import Span
 from nsmgen.syntax.letters import weight_text
 from nsmgen.syntax.nesting import DEEPEST, make_room, too_deep
 from nsmgen.syntax.tree import Refusal, cover
-from nsmgen.whole import ONE, Range, Whole
 
 Subscripts = tuple[Whole, ...]
 Operation = Callable[[tuple[Expression, ...]], Expression]

@@ -5,11 +5,11 @@ from functools import reduce
 
 from nsmgen.check.scope import MOST_NUMBERS, AlreadyReported, Scope
 from nsmgen.check.unknown import not_a_size, similar, whole_word
-from nsmgen.errors import Span
+from nsmgen.model.whole import ONE, ZERO, Whole
+from nsmgen.support.errors import Span
 from nsmgen.syntax import tree
 from nsmgen.syntax.letters import is_letter
 from nsmgen.syntax.tree import Refusal
-from nsmgen.whole import ONE, ZERO, Whole
 
 _MOST_TERMS = 32  # and the highest degree: products of sums must not multiply out for ever
 

@@ -11,7 +11,7 @@ import warnings
 import click
 
 from nsmgen import __version__
-from nsmgen.errors import UserError
+from nsmgen.support.errors import UserError
 
 COMMANDS = {
     "list": "List the specs in the built-in library.",

@@ -13,7 +13,7 @@ from nsmgen.cli.options import backend_option, dtype_option, json_option, settin
 from nsmgen.cli.outputs import folder_option, write_generated
 from nsmgen.cli.sources import read_spec_or_fitted
 from nsmgen.compiler import generate_source
-from nsmgen.errors import UserError
+from nsmgen.support.errors import UserError
 
 # A module with one of these names would hide what it, or its user, has to import.
 TAKEN = {*sys.stdlib_module_names, *keyword.kwlist, "cupy", "nsmgen", "numpy", "__init__"}

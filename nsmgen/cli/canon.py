@@ -6,9 +6,9 @@ import click
 
 from nsmgen.cli.options import json_option, print_json, settings_option
 from nsmgen.cli.sources import read_checked
-from nsmgen.errors import UserError
-from nsmgen.files import write_atomically
 from nsmgen.rewrite.canonical import canonical_form
+from nsmgen.support.errors import UserError
+from nsmgen.support.files import write_atomically
 
 KEYS = (
     *("stored", "order", "least_order", "feedback_order"),

@@ -8,11 +8,11 @@ import click
 from nsmgen.cli import describe, report
 from nsmgen.cli.options import json_option, print_json, settings_option
 from nsmgen.cli.sources import read_checked
-from nsmgen.errors import SpecError, UserError
-from nsmgen.model import Model
+from nsmgen.model.nodes import Model
+from nsmgen.model.timing import stored_depths
 from nsmgen.rewrite.canonical import minimal_order
 from nsmgen.rewrite.integrate import integrate
-from nsmgen.timing import stored_depths
+from nsmgen.support.errors import SpecError, UserError
 
 Summary = dict[str, Any]
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from nsmgen.data import Table, read_table
 from nsmgen.data.table import Column
-from nsmgen.errors import UserError
-from nsmgen.training.face import Module, element_names, width
-from nsmgen.training.options import check_choice
-from nsmgen.training.records import Record, as_record
+from nsmgen.support.errors import UserError
+from nsmgen.training.problem.interface import Module, element_names, width
+from nsmgen.training.problem.options import check_choice
+from nsmgen.training.problem.records import Record, as_record
 
 Choices = dict[str, list[str]]
 

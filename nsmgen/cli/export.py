@@ -5,12 +5,12 @@ from pathlib import Path
 import click
 
 from nsmgen.api import load_from_model
+from nsmgen.backends.export.source import render
 from nsmgen.cli import report
 from nsmgen.cli.options import dtype_option, json_option, settings_option
 from nsmgen.cli.outputs import folder_option, write_generated
 from nsmgen.cli.sources import read_spec_or_fitted
 from nsmgen.compiler import to_machine
-from nsmgen.emit.export import render
 
 
 @click.command()

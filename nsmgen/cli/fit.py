@@ -17,16 +17,16 @@ from nsmgen.cli.options import (
     print_json,
     settings_option,
 )
-from nsmgen.errors import UserError
-from nsmgen.training.archive import is_saved_model
-from nsmgen.training.attempt import compiling
-from nsmgen.training.fitted import FittedModel, open_model
+from nsmgen.support.errors import UserError
 from nsmgen.training.fitting import fit_records
-from nsmgen.training.options import CRITERIA, LOSSES, METHODS, MODES, Options
-from nsmgen.training.plot import picture_format, plot
-from nsmgen.training.records import Record
-from nsmgen.training.selection import MOST_ATTEMPTS
-from nsmgen.training.simulation import free_running
+from nsmgen.training.methods.attempt import compiling
+from nsmgen.training.methods.selection import MOST_ATTEMPTS
+from nsmgen.training.methods.simulation import free_running
+from nsmgen.training.problem.options import CRITERIA, LOSSES, METHODS, MODES, Options
+from nsmgen.training.problem.records import Record
+from nsmgen.training.results.archive import is_saved_model
+from nsmgen.training.results.fitted import FittedModel, open_model
+from nsmgen.training.results.plot import picture_format, plot
 
 INTERRUPTED = 130  # as shells expect, so that a script's loop ends too
 

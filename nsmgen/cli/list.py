@@ -6,7 +6,7 @@ from itertools import takewhile
 import click
 
 from nsmgen.cli.options import json_option, print_json
-from nsmgen.resources import SPECS, library_names
+from nsmgen.support.resources import SPECS, library_names
 
 
 @click.command()

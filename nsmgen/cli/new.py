@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
-from nsmgen.errors import UserError
-from nsmgen.files import write_atomically
-from nsmgen.resources import read_spec
+from nsmgen.support.errors import UserError
+from nsmgen.support.files import write_atomically
+from nsmgen.support.resources import read_spec
 
 
 @click.command()

@@ -7,13 +7,13 @@ import numpy as np
 
 from nsmgen.cli import datafiles
 from nsmgen.cli.options import backend_option, json_option, print_json, settings_option
-from nsmgen.errors import UserError
-from nsmgen.files import write_atomically
-from nsmgen.training.face import column_names
-from nsmgen.training.fitted import open_model
-from nsmgen.training.losses import rmse
-from nsmgen.training.plot import picture_format, plot
-from nsmgen.training.report import error_table
+from nsmgen.support.errors import UserError
+from nsmgen.support.files import write_atomically
+from nsmgen.training.problem.interface import column_names
+from nsmgen.training.problem.losses import rmse
+from nsmgen.training.results.fitted import open_model
+from nsmgen.training.results.plot import picture_format, plot
+from nsmgen.training.results.report import error_table
 
 
 @click.command()

@@ -6,11 +6,11 @@ import click
 
 from nsmgen.cli.options import settings_option
 from nsmgen.cli.sources import read_spec_or_fitted
-from nsmgen.model import Model
+from nsmgen.model.nodes import Model
+from nsmgen.model.text import spec_text
 from nsmgen.show.derivation import gradients_document, gradients_text
 from nsmgen.show.dot import graph_dot
 from nsmgen.show.latex import model_document
-from nsmgen.show.text import spec_text
 
 EQUATIONS: dict[str, Callable[[Model], str]] = {
     "text": spec_text,

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
+from nsmgen.check.reading import read_model
 from nsmgen.cli import report
-from nsmgen.errors import UserError
-from nsmgen.frontend import read_model
-from nsmgen.model import Model
-from nsmgen.resources import read_spec
+from nsmgen.model.nodes import Model
+from nsmgen.support.errors import UserError
+from nsmgen.support.resources import read_spec
 from nsmgen.training import is_saved_model, load_model
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from nsmgen.data.cells import SAMPLE_ROWS, Row, is_number, tabulate
 from nsmgen.data.table import Column, Floats, Table
-from nsmgen.errors import UserError
+from nsmgen.support.errors import UserError
 
 
 def read_matlab(content: bytes, file: str) -> Table:

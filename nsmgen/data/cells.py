@@ -15,7 +15,7 @@ from statistics import median_low
 import numpy as np
 
 from nsmgen.data.table import Column, Floats, Table
-from nsmgen.errors import UserError
+from nsmgen.support.errors import UserError
 
 Row = Sequence[str]
 SAMPLE_ROWS = 300

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from nsmgen.errors import UserError
+from nsmgen.support.errors import UserError
 
 Floats = NDArray[np.float64]
 _UNIT = re.compile(r"\s*(\(.*\)|\[.*\])$")

@@ -8,7 +8,7 @@ from itertools import islice
 
 from nsmgen.data.cells import Row, is_missing, is_number, tabulate
 from nsmgen.data.table import Table
-from nsmgen.errors import UserError
+from nsmgen.support.errors import UserError
 
 _SEPARATORS = ["\t", ";", "|", ",", " "]
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]

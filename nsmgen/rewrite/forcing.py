@@ -9,8 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import prod
 
-from nsmgen.errors import UserError
-from nsmgen.model import (
+from nsmgen.model.nodes import (
     NOWHERE,
     Add,
     Call,
@@ -23,9 +22,10 @@ from nsmgen.model import (
     Signal,
     map_children,
 )
+from nsmgen.model.timing import same_step_reads
+from nsmgen.model.whole import ONE, ZERO, Range, Whole
 from nsmgen.rewrite.integrate import integrate
-from nsmgen.timing import same_step_reads
-from nsmgen.whole import ONE, ZERO, Range, Whole
+from nsmgen.support.errors import UserError
 
 NEVER = 1e30
 

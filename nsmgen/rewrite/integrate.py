@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import count
 
-from nsmgen.model import (
+from nsmgen.model.nodes import (
     Add,
     Call,
     Equation,
@@ -27,8 +27,8 @@ from nsmgen.model import (
     Sum,
     map_children,
 )
-from nsmgen.timing import signal_reads, stored_depths
-from nsmgen.whole import ONE, Range, extremes
+from nsmgen.model.timing import signal_reads, stored_depths
+from nsmgen.model.whole import ONE, Range, extremes
 
 
 @dataclass(frozen=True)

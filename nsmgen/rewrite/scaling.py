@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from math import prod
 
-from nsmgen.model import (
+from nsmgen.model.nodes import (
     NOWHERE,
     Add,
     Call,
@@ -19,10 +19,10 @@ from nsmgen.model import (
     Signal,
     map_children,
 )
+from nsmgen.model.timing import stored_depths
+from nsmgen.model.whole import ONE, Range, Whole
 from nsmgen.rewrite.forcing import unused_name
 from nsmgen.rewrite.integrate import integrate
-from nsmgen.timing import stored_depths
-from nsmgen.whole import ONE, Range, Whole
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,7 @@ from itertools import chain, count
 from math import prod
 from typing import Literal
 
-from nsmgen.derive.program import Array, Element, Operation, Scalar
-from nsmgen.derive.slopes import slope
-from nsmgen.model import (
+from nsmgen.model.nodes import (
     Add,
     Apply,
     Argument,
@@ -27,7 +25,9 @@ from nsmgen.model import (
     Sum,
     map_children,
 )
-from nsmgen.whole import Range, Whole
+from nsmgen.model.whole import Range, Whole
+from nsmgen.program.nodes import Array, Element, Operation, Scalar
+from nsmgen.program.slopes import slope
 
 NOTHING, UNIT = Number(0.0), Number(1.0)
 OPPOSITES = {"<": ">=", "<=": ">", ">": "<=", ">=": "<"}

@@ -6,13 +6,13 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from nsmgen.model import Call, Expression, Init, Model, Read
+from nsmgen.model.nodes import Call, Expression, Init, Model, Read
+from nsmgen.model.text import WIDTH, Binding, Printer, aligned
+from nsmgen.model.whole import ONE, Range, Whole
 from nsmgen.show.calculus import Condition, Marked
 from nsmgen.show.gradients import EVERY_STEP, TIME, Derivation, Line, derive
 from nsmgen.show.latex import LatexPrinter, Row, document, environment
 from nsmgen.show.steps import nodes
-from nsmgen.show.text import WIDTH, Binding, Printer, aligned
-from nsmgen.whole import ONE, Range, Whole
 
 
 @dataclass(frozen=True)

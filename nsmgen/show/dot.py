@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from itertools import groupby
 
-from nsmgen.model import Model, Signal
-from nsmgen.timing import signal_reads
+from nsmgen.model.nodes import Model, Signal
+from nsmgen.model.timing import signal_reads
 
 STYLES = {
     "input": 'shape=box, fillcolor="#dbe9f6"',

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from nsmgen.model import (
+from nsmgen.model.nodes import (
     Add,
     Apply,
     Argument,
@@ -25,6 +25,7 @@ from nsmgen.model import (
     map_children,
     reads,
 )
+from nsmgen.model.whole import ONE, ZERO, Range, Whole
 from nsmgen.rewrite.integrate import integrate
 from nsmgen.show.calculus import (
     NOTHING,
@@ -42,7 +43,6 @@ from nsmgen.show.calculus import (
     total,
 )
 from nsmgen.show.steps import Steps, small_steps
-from nsmgen.whole import ONE, ZERO, Range, Whole
 
 TIME, FOREVER = Whole.of("t"), Whole.of("∞")
 EVERY_STEP = Range("t", ZERO, FOREVER)

@@ -7,9 +7,9 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
-from nsmgen.model import Argument, Expression, Model, Read, Weight
-from nsmgen.show.text import Binding, Printer, number_text
-from nsmgen.whole import ONE, Range, Whole
+from nsmgen.model.nodes import Argument, Expression, Model, Read, Weight
+from nsmgen.model.text import Binding, Printer, number_text
+from nsmgen.model.whole import ONE, Range, Whole
 
 Row = tuple[str, str]
 LINE = 72  # about as many symbols as fit across the page

@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 from graphlib import TopologicalSorter
 from itertools import count
 
-from nsmgen.functions import COMPARISONS
-from nsmgen.model import (
+from nsmgen.model.functions import COMPARISONS
+from nsmgen.model.nodes import (
     Add,
     Apply,
     Argument,
@@ -30,9 +30,9 @@ from nsmgen.model import (
     map_children,
     reads,
 )
+from nsmgen.model.timing import same_step_reads
+from nsmgen.model.whole import ONE, Range, Whole
 from nsmgen.show.calculus import fresh_index, substitute
-from nsmgen.timing import same_step_reads
-from nsmgen.whole import ONE, Range, Whole
 
 LARGEST_ARGUMENT = 4  # nodes
 

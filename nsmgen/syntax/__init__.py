@@ -1,6 +1,6 @@
 """A spec's text to its syntax tree. Each clause is parsed alone, so one mistake hides no other."""
 
-from nsmgen.errors import Mistake
+from nsmgen.support.errors import Mistake
 from nsmgen.syntax import tree
 from nsmgen.syntax.complaints import check_spelling, unexpected, with_likelier_cause
 from nsmgen.syntax.nesting import check_nesting

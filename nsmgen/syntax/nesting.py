@@ -2,7 +2,7 @@
 
 import sys
 
-from nsmgen.errors import Span
+from nsmgen.support.errors import Span
 from nsmgen.syntax import tree
 
 DEEPEST = 100

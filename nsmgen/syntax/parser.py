@@ -10,7 +10,7 @@ from typing import Any
 import lark
 from lark.lexer import Lexer
 
-from nsmgen.errors import Span
+from nsmgen.support.errors import Span
 from nsmgen.syntax import tree
 from nsmgen.syntax.nesting import DEEPEST, too_deep
 from nsmgen.syntax.scan import Token

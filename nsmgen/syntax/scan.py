@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from nsmgen.errors import Span
-from nsmgen.functions import ALIASES, BUILT_INS
+from nsmgen.model.functions import ALIASES, BUILT_INS
+from nsmgen.support.errors import Span
 from nsmgen.syntax.letters import GREEK
 
 BUILT_IN_NAMES = frozenset({*BUILT_INS, *ALIASES, "softmax"})

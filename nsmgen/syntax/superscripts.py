@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 
-from nsmgen.errors import Span
+from nsmgen.support.errors import Span
 from nsmgen.syntax.letters import python_name, weight_text
 from nsmgen.syntax.scan import Token
 from nsmgen.syntax.tree import SIGNAL_KINDS, Refusal, cover

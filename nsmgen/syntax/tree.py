@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from nsmgen.errors import Mistake, Span
+from nsmgen.support.errors import Mistake, Span
 
 MOST_MISTAKES = 20  # past this, more would only bury the first
 SIGNAL_KINDS = ("input", "output", "state", "hidden")

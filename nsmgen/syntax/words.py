@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from nsmgen.errors import Span
+from nsmgen.support.errors import Span
 from nsmgen.syntax.letters import python_name
 from nsmgen.syntax.scan import BUILT_IN_NAMES, CLOSER, Token
 from nsmgen.syntax.statements import Clause

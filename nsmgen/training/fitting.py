@@ -8,16 +8,16 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from nsmgen.errors import UserError
-from nsmgen.training.attempt import Task
-from nsmgen.training.face import Params
-from nsmgen.training.fitted import FittedModel, open_model, with_start
-from nsmgen.training.losses import Loss
-from nsmgen.training.options import FitWarning, Options, as_names, check_choice
-from nsmgen.training.records import Record, as_records, constant_columns, hold_out
-from nsmgen.training.review import review
-from nsmgen.training.scaling import Scaling
-from nsmgen.training.selection import one_thread, rank, search
+from nsmgen.support.errors import UserError
+from nsmgen.training.methods.attempt import Task
+from nsmgen.training.methods.selection import one_thread, rank, search
+from nsmgen.training.problem.interface import Params
+from nsmgen.training.problem.losses import Loss
+from nsmgen.training.problem.options import FitWarning, Options, as_names, check_choice
+from nsmgen.training.problem.records import Record, as_records, constant_columns, hold_out
+from nsmgen.training.problem.scaling import Scaling
+from nsmgen.training.results.fitted import FittedModel, open_model, with_start
+from nsmgen.training.results.review import review
 
 
 def fit(

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from nsmgen.errors import UserError
-from nsmgen.training.archive import Archive, File, reading
-from nsmgen.training.face import Floats, Params
-from nsmgen.training.fitted import FittedModel, open_model, with_start
-from nsmgen.training.losses import Loss
-from nsmgen.training.modes import Mode
-from nsmgen.training.online import Learner, diverged
-from nsmgen.training.options import ON_LINE, Options, as_names, check_choice
-from nsmgen.training.records import as_record
-from nsmgen.training.unknowns import Unknowns
+from nsmgen.support.errors import UserError
+from nsmgen.training.methods.online import Learner, diverged
+from nsmgen.training.problem.interface import Floats, Params
+from nsmgen.training.problem.losses import Loss
+from nsmgen.training.problem.modes import Mode
+from nsmgen.training.problem.options import ON_LINE, Options, as_names, check_choice
+from nsmgen.training.problem.records import as_record
+from nsmgen.training.problem.unknowns import Unknowns
+from nsmgen.training.results.archive import Archive, File, reading
+from nsmgen.training.results.fitted import FittedModel, open_model, with_start
 
 _ARRAYS = ("theta", "covariance", "level", "state", "sensitivity", "window")
 

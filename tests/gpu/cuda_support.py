@@ -26,8 +26,8 @@ def label(path):
 
 @functools.cache
 def _compile(text, settings):
+    from nsmgen.check.reading import read_model
     from nsmgen.compiler import to_machine
-    from nsmgen.frontend import read_model
 
     model = read_model(text, settings=dict(settings))
     return model, to_machine(model)
@@ -40,7 +40,8 @@ def source(spec, backend="cupy", dtype="float64", schedule=None, **settings):
     kept = folder and Path(folder, f"{backend}_{key[:16]}.py")
     if kept and kept.exists():
         return kept.read_text(encoding="utf-8")
-    from nsmgen.emit import cupy_module, numpy_module
+    from nsmgen.backends.cuda import module as cupy_module
+    from nsmgen.backends.numpy import module as numpy_module
 
     model, machine = _compile(text, tuple(settings.items()))
     if backend == "cupy":

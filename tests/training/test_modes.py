@@ -8,8 +8,8 @@ from plants import NARMAX, POLE, TWO_STATES, module, pole_data, two_state_data, 
 from scipy.signal import lfilter
 
 import nsmgen
-from nsmgen.training.modes import Mode
-from nsmgen.training.records import as_record
+from nsmgen.training.problem.modes import Mode
+from nsmgen.training.problem.records import as_record
 
 approx = pytest.approx
 CASES = Path(__file__).parents[1] / "cases"

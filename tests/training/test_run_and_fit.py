@@ -14,7 +14,7 @@ from scipy.signal import lfilter
 
 import nsmgen
 from nsmgen.cli import main
-from nsmgen.training.monitor import Monitor
+from nsmgen.training.methods.monitor import Monitor
 
 approx = pytest.approx
 

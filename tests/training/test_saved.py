@@ -11,8 +11,8 @@ from scipy.signal import lfilter
 import nsmgen
 from nsmgen.api import load_from_model
 from nsmgen.training import FittedModel
-from nsmgen.training.face import width
-from nsmgen.training.scaling import Affine, Scaling
+from nsmgen.training.problem.interface import width
+from nsmgen.training.problem.scaling import Affine, Scaling
 
 approx = pytest.approx
 SAVED = Path(__file__).parent / "saved"

@@ -16,7 +16,9 @@ from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Literal
 
-from nsmgen.model import Model
+from nsmgen.model.nodes import Model
+from nsmgen.model.text import spec_text
+from nsmgen.model.timing import stored_depths
 from nsmgen.rewrite.canonical.cut import Cut, Problem, feedback_order
 from nsmgen.rewrite.canonical.graph import Graph, graph_of
 from nsmgen.rewrite.canonical.legend import legend
@@ -26,8 +28,6 @@ from nsmgen.rewrite.canonical.step import step_of
 from nsmgen.rewrite.canonical.taps import without_taps
 from nsmgen.rewrite.canonical.weights import with_declared_weights
 from nsmgen.rewrite.integrate import integrate
-from nsmgen.show.text import spec_text
-from nsmgen.timing import stored_depths
 
 __all__ = ["CanonicalForm", "canonical_form", "minimal_order"]
 

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from nsmgen.model import Expression, Read
+from nsmgen.model.nodes import Expression, Read
 from nsmgen.rewrite.canonical.graph import Graph, Node
 from nsmgen.rewrite.canonical.program import ORIGIN, Cost, Program
 

@@ -13,8 +13,8 @@ from heapq import heappop, heappush
 from itertools import groupby
 from typing import Literal
 
-from nsmgen.functions import COMPARISONS
-from nsmgen.model import (
+from nsmgen.model.functions import COMPARISONS
+from nsmgen.model.nodes import (
     Add,
     Call,
     Equation,
@@ -29,6 +29,7 @@ from nsmgen.model import (
     map_children,
     reads,
 )
+from nsmgen.model.whole import ONE, ZERO, Whole
 from nsmgen.rewrite.canonical.indices import (
     Indices,
     Scope,
@@ -38,7 +39,6 @@ from nsmgen.rewrite.canonical.indices import (
     subscripts_of,
     total,
 )
-from nsmgen.whole import ONE, ZERO, Whole
 
 Edge = tuple[str, int]  # the node that is read, and at what age
 

@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from math import prod
 
-from nsmgen.errors import UserError
-from nsmgen.model import (
+from nsmgen.model.nodes import (
     Add,
     Equation,
     Expression,
@@ -22,8 +21,9 @@ from nsmgen.model import (
     map_children,
     reads,
 )
-from nsmgen.timing import is_empty
-from nsmgen.whole import ONE, Range, Whole, extremes
+from nsmgen.model.timing import is_empty
+from nsmgen.model.whole import ONE, Range, Whole, extremes
+from nsmgen.support.errors import UserError
 
 LETTERS = "ijklmnpqrsabcdefghuvwxyzoIJKLMNPQRSABCDEFGHUVWXYZO"
 NOTHING = Number(0.0)

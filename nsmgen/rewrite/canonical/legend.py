@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from textwrap import shorten
 
-from nsmgen.model import Expression, Read
+from nsmgen.model.nodes import Expression, Read
+from nsmgen.model.text import Printer
+from nsmgen.model.whole import Whole
 from nsmgen.rewrite.canonical.cut import Cut
 from nsmgen.rewrite.canonical.graph import Node
 from nsmgen.rewrite.canonical.indices import (
@@ -17,8 +19,6 @@ from nsmgen.rewrite.canonical.indices import (
     total,
 )
 from nsmgen.rewrite.canonical.step import Meaning
-from nsmgen.show.text import Printer
-from nsmgen.whole import Whole
 
 MOST_TERMS = 6
 WIDTH = 76

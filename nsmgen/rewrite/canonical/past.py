@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from nsmgen.model import (
+from nsmgen.model.nodes import (
     Add,
     Call,
     Equation,
@@ -24,6 +24,7 @@ from nsmgen.model import (
     children,
     map_children,
 )
+from nsmgen.model.whole import Range, Whole
 from nsmgen.rewrite.canonical.cut import Cut
 from nsmgen.rewrite.canonical.graph import Node
 from nsmgen.rewrite.canonical.indices import (
@@ -38,7 +39,6 @@ from nsmgen.rewrite.canonical.indices import (
     subscripts_of,
     total,
 )
-from nsmgen.whole import Range, Whole
 
 MOST_SYMBOLS = 40_000  # in all the inits together
 MOST_STEPS = 400_000

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import replace
 
-from nsmgen.model import (
+from nsmgen.model.nodes import (
     Call,
     Equation,
     Expression,
@@ -20,6 +20,7 @@ from nsmgen.model import (
     map_children,
     reads,
 )
+from nsmgen.model.whole import Whole
 from nsmgen.rewrite.canonical.graph import terms_of
 from nsmgen.rewrite.canonical.indices import (
     Indices,
@@ -31,7 +32,6 @@ from nsmgen.rewrite.canonical.indices import (
     subscripts_of,
     total,
 )
-from nsmgen.whole import Whole
 
 DEEPEST_SPREAD = 30
 

@@ -11,7 +11,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from nsmgen.model import Equation, Expression, Init, Model, Product, Read, Signal, reads
+from nsmgen.model.nodes import Equation, Expression, Init, Model, Product, Read, Signal, reads
+from nsmgen.model.whole import ONE, Range, Whole
 from nsmgen.rewrite.canonical.cut import Cut
 from nsmgen.rewrite.canonical.graph import Node
 from nsmgen.rewrite.canonical.indices import (
@@ -26,7 +27,6 @@ from nsmgen.rewrite.canonical.indices import (
     total,
 )
 from nsmgen.rewrite.canonical.past import Past
-from nsmgen.whole import ONE, Range, Whole
 
 LONGEST_CHAIN = 8  # of separate signals; a longer one is a shift register
 MOST_DELAYS = 20_000

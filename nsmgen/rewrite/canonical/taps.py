@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
-from nsmgen.model import (
+from nsmgen.model.nodes import (
     Equation,
     Expression,
     Model,
@@ -22,8 +22,8 @@ from nsmgen.model import (
     map_children,
     reads,
 )
+from nsmgen.model.whole import Range, Whole
 from nsmgen.rewrite.canonical.indices import Binding, Indices, Scope, TooLarge, bind, total
-from nsmgen.whole import Range, Whole
 
 MOST_TAPS = 5_000
 

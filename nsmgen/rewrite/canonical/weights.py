@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from nsmgen.model import Model, Parameter, Read, reads
+from nsmgen.model.nodes import Model, Parameter, Read, reads
+from nsmgen.model.whole import Whole
 from nsmgen.rewrite.canonical.indices import map_reads
-from nsmgen.whole import Whole
 
 
 def with_declared_weights(model: Model) -> Model:

@@ -1,0 +1,1 @@
+"""The `c` back end: vectorised C that a module compiles on first use."""

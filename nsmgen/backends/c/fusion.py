@@ -1,0 +1,58 @@
+"""Gathers statements that work element by element into runs that can share one loop."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+
+from nsmgen.program.nodes import (
+    Array,
+    Block,
+    Loop,
+    Statement,
+    arrays_read,
+    arrays_written,
+    elements_read,
+)
+
+LONGEST_RUN = 16  # statements; a longer one spills registers and is slow to compile
+
+Run = list[Statement]
+
+
+def fused(block: Block, kind: Callable[[Statement], Hashable]) -> list[Run | Loop]:
+    """Statements of one `kind` join the latest run, passing items that they have no part in."""
+    items: list[Run | Loop] = []
+    run: Run = []
+    read: set[Array] = set()  # by the items that follow the run
+    written: set[Array] = set()
+    for item in block:
+        reads, writes = set(arrays_read([item])), set(arrays_written([item]))
+        if isinstance(item, Statement) and _is_pointwise(item):
+            free = not (reads & written or writes & (read | written))
+            alike = run and (item.ranges, kind(item)) == (run[0].ranges, kind(run[0]))
+            if free and alike and len(run) < LONGEST_RUN and _points_keep_apart([*run, item]):
+                run.append(item)
+            else:
+                run, read, written = [item], set(), set()
+                items.append(run)
+        else:
+            items.append([item] if isinstance(item, Statement) else item)
+            read |= reads
+            written |= writes
+    return items
+
+
+def _is_pointwise(statement: Statement) -> bool:
+    sums = any(term.ranges for term in statement.terms)
+    return bool(statement.ranges) and statement.target.array.varies and not sums
+
+
+def _points_keep_apart(run: Run) -> bool:
+    """Whether each array that the run writes is met at one place alone in a turn of the loop."""
+    places = {statement.target.array: statement.target.subscripts for statement in run}
+    met = [*elements_read(run), *(statement.target for statement in run)]
+    return all(
+        each.subscripts == places[each.array] and not each.delay.names
+        for each in met
+        if each.array in places
+    )

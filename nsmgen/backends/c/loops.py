@@ -1,0 +1,264 @@
+"""Prints a block of statements as C loops, in one layout. The macros are in `c/loops.h`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial, reduce
+from math import prod
+
+from nsmgen.backends.c import schedule
+from nsmgen.backends.c.fusion import Run, fused
+from nsmgen.backends.c.schedule import Tile
+from nsmgen.backends.c.storage import Storage
+from nsmgen.backends.cfamily.scalar import INFIX, c_comment, c_function, c_scalar
+from nsmgen.model.whole import Range, Whole
+from nsmgen.program.nodes import (
+    Array,
+    Block,
+    Element,
+    Loop,
+    Operation,
+    Scalar,
+    Statement,
+    Term,
+    arrays_written,
+    call,
+    elements,
+    statements,
+)
+
+Lines = list[str]
+
+
+class LoopPrinter:
+    """Also gathers the `panels`: copies of parameters in the order in which the loops read them."""
+
+    def __init__(self, storage: Storage, dtype: str) -> None:
+        self._storage, self._names, self._dtype = storage, storage.names, dtype
+        self._panels: dict[tuple[Array, int, str], str] = {}
+        self._tiles: tuple[Tile, ...] = ()
+        self._role = "step"
+        self._equation: int | None = None
+
+    def body(self, block: Block, role: str) -> str:
+        """Weight gradients have two roles: a `chunk` sums steps t0 to t1, and a `row` is step t."""
+        storage, self._role = self._storage, role if role in ("chunk", "row") else "step"
+        lines = [storage.declaration(a) for a in arrays_written(block) if not storage.home(a)]
+        lines += ["const Frame *now;", "const AdjointFrame *dnow;"] * (role == "chunk")
+        self._equation = None
+        return "\n".join(_indent(lines + self._block(block)))
+
+    def panels(self) -> Iterator[dict[str, object]]:
+        for (array, axis, tiling), name in self._panels.items():
+            others = array.shape[:axis] + array.shape[axis + 1 :]
+            yield {
+                "name": name,
+                "source": self._storage.whole(array),
+                "span": f"SPAN({tiling})",
+                "extent": array.shape[axis],
+                "axes": "".join(f"[{extent}]" for extent in others),
+                "before": prod(others[:axis]),
+                "after": prod(others[axis:]),
+            }
+
+    def _block(self, block: Block) -> Lines:
+        lines: Lines = []
+        for item in fused(block, lambda each: (self._tiles_for(each), self._guard(each))):
+            lines += self._heading(next(statements([item])) if isinstance(item, Loop) else item[0])
+            if isinstance(item, Loop):
+                lines += _braced(self._for(item.over, item.backwards), self._block(item.body))
+            else:
+                lines += self._nest(item)
+        return lines
+
+    def _heading(self, statement: Statement) -> Lines:
+        if statement.equation is None or statement.equation == self._equation:
+            return []
+        self._equation = statement.equation
+        return [c_comment(self._storage.machine.headings[statement.equation])]
+
+    def _nest(self, run: Run) -> Lines:
+        first = run[0]
+        self._tiles = tiles = self._tiles_for(first)
+        if self._role == "chunk" or any(term.ranges for term in first.terms):
+            lines = self._accumulated(first, self._is_narrow(first))
+        else:
+            lines = []
+            for statement in run:
+                total = reduce(partial(call, "+"), (term.body for term in statement.terms))
+                lines += [*self._heading(statement), self._store(statement, self._scalar(total))]
+        for tile in reversed(tiles):
+            lines = _braced(f"TILES({self._names.index(tile.index)})", lines)
+        tiled = {tile.index for tile in tiles}
+        for over in reversed([over for over in first.ranges if over.index not in tiled]):
+            lines = _braced(self._for(over), lines)
+        guard = self._guard(first)
+        if guard or tiles or (len(lines) > 1 and not first.ranges):
+            lines = _braced(guard, [*map(self._tiling, tiles), *lines])
+        return lines
+
+    def _is_narrow(self, statement: Statement) -> bool:
+        return not self._storage.wide and statement.target.array.derivative != "tangent"
+
+    def _tiles_for(self, statement: Statement) -> tuple[Tile, ...]:
+        if self._role == "step":
+            return schedule.tiles_for(statement, self._is_narrow(statement))
+        return schedule.gradient_tiles(statement, self._is_narrow(statement), self._role == "row")
+
+    def _guard(self, statement: Statement) -> str:
+        """Only a pullback wants the inputs' gradient, and a Jacobian may leave parameters out."""
+        array = statement.target.array
+        if self._role == "row":
+            return f"if (grad->{self._names.array(array)})"
+        is_input = not array.depth and array.derived("") in self._storage.machine.inputs.values()
+        return "if (TAPED)" if is_input and array.derivative == "adjoint" else ""
+
+    def _accumulated(self, statement: Statement, narrow: bool) -> Lines:
+        """Totals held in registers while the sums run, and stored at the end."""
+        tiles, over_steps = self._tiles, self._role == "chunk"
+        names = [self._names.index(tile.index) for tile in tiles]
+        vector = not narrow or any(tile.lanes for tile in tiles)
+        dots = [not vector and self._is_dot(t) and statement.mode != "max" for t in statement.terms]
+        ways = (
+            1
+            if over_steps or any(dots)
+            else schedule.partial_sums(statement, tiles, self._storage.lanes)
+        )
+        counts = f"[{ways}]" + "".join(f"[{name}count]" for name in names)
+        slot = "".join(f"[{name}slot]" for name in names)
+        lines: Lines = []
+        for term, dot in zip(statement.terms, dots, strict=True):
+            if dot:
+                lines += self._dot(term, f"sum[0]{slot}")
+                continue
+            loops = list(map(self._for, term.ranges))
+            total, value = f"sum[0]{slot}", self._scalar(term.body)
+            if ways > 1 and schedule.is_long(term):
+                last = term.ranges[-1]
+                loops[-1] = f"INTERLEAVED({self._names.index(last.index)}, {last.length}, {ways})"
+                total = f"sum[way]{slot}"
+            line = f"{total} += {value};"
+            if statement.mode == "max":
+                greater = "v_max" if vector else "nsm_max"
+                line = f"{total} = {greater}({total}, {self._splat(term.body, vector)});"
+            lines += _nested(loops, self._each() + line)
+        if over_steps:
+            lines = _braced("EACH_STEP", lines)
+        start = [f"{'vec' if vector else 'real'} sum{counts} = {{0}};"]
+        if statement.mode == "max":
+            start.append("sum[0] -= NSM_INF;")
+        parts = [f"sum[{way}]{slot}" for way in range(ways)]
+        result = " + ".join(parts) if ways < 4 else "({} + {}) + ({} + {})".format(*parts)
+        if over_steps and not narrow:
+            fill = f"{self._each()}lanes{slot or '[0]'} = {result}"
+            lines.append(f"TOTALS(totals, {counts[3:] or '[1]'}, {fill});")
+            result = f"totals{slot or '[0]'}"
+        return [*start, *lines, self._store(statement, result)]
+
+    def _is_dot(self, term: Term) -> bool:
+        return schedule.is_long(term) and schedule.fills_lanes(term.ranges[-1], [term])
+
+    def _dot(self, term: Term, total: str) -> Lines:
+        """A sum whose own index fills the lanes."""
+        outer, last = self._tiles, term.ranges[-1]
+        each, name = self._each(), self._names.index(last.index)
+        self._tiles = (*outer, Tile(last.index, schedule.extent(last), True, "1"))
+        add = f"lanes += LEADING({name}, {self._splat(term.body, True)});"
+        loops = [*map(self._for, term.ranges[:-1]), f"TILES({name}) EACH({name})"]
+        lines = [self._tiling(self._tiles[-1]), "vec lanes = {0};", *_nested(loops, add)]
+        self._tiles = outer
+        return _braced(each.strip(), [*lines, f"{total} += total_of(lanes);"])
+
+    def _store(self, statement: Statement, value: str) -> str:
+        target, sign = statement.target, "+=" if statement.mode == "+=" else "="
+        names = [self._names.index(tile.index) for tile in self._tiles]
+        start = "".join(f"EACH_ONCE({name}) " for name in names)
+        lane = next((tile for tile in self._tiles if tile.lanes), None)
+        if lane and not target.array.varies:
+            axis = target.subscripts.index(Whole.of(lane.index))
+            name, stride = self._names.index(lane.index), prod(target.array.shape[axis + 1 :])
+            place = self._storage.element(target)
+            return f"{start}add_lanes(&{place}, {stride}, {name}end - {name}, splat({value}));"
+        summed = any(term.ranges for term in statement.terms)
+        if self._is_vector(target) and not (
+            summed or any(self._is_vector(t.body) for t in statement.terms)
+        ):
+            value = f"splat({value})"
+        return f"{start}{self._element(target)} {sign} {value};"
+
+    def _tiling(self, tile: Tile) -> str:
+        return f"TILING({self._names.index(tile.index)}, {tile.arguments});"
+
+    def _each(self) -> str:
+        return "".join(f"EACH({self._names.index(tile.index)}) " for tile in self._tiles)
+
+    def _for(self, over: Range, backwards: bool = False) -> str:
+        index = self._names.index(over.index)
+        first, last, stop = map(self._names.whole, (over.first, over.last, over.last + 1))
+        if backwards:
+            return f"for (long {index} = {last}; {index} >= {first}; {index}--)"
+        return f"for (long {index} = {first}; {index} < {stop}; {index}++)"
+
+    def _is_vector(self, scalar: Scalar) -> bool:
+        lanes = {tile.index for tile in self._tiles if tile.lanes}
+        return any(self._storage.is_vector(e.array) or lanes & e.indices for e in elements(scalar))
+
+    def _element(self, element: Element) -> str:
+        text = self._panel(element) or self._storage.element(element)
+        along = any(tile.lanes and tile.index in element.indices for tile in self._tiles)
+        return f"LANES_AT({text})" if along else text
+
+    def _panel(self, element: Element) -> str | None:
+        array = element.array
+        if array.varies or array.derivative:
+            return None
+        for tile in self._tiles:
+            uses = [
+                axis for axis, each in enumerate(element.subscripts) if tile.index in each.names
+            ]
+            worthwhile = tile.lanes or (
+                self._role == "step" and self._storage.wide and len(array.shape) > 1
+            )
+            if worthwhile and [element.subscripts[axis] for axis in uses] == [Whole.of(tile.index)]:
+                key = array, uses[0], tile.arguments
+                name = self._panels.setdefault(
+                    key, f"{self._names.array(array)}{len(self._panels)}"
+                )
+                others = [s for axis, s in enumerate(element.subscripts) if axis != uses[0]]
+                inner = "".join(f"[{self._names.whole(each)}]" for each in others)
+                index = self._names.index(tile.index)
+                return f"panels->{name}[{index}tile]{inner}[PLACE({index})]"
+        return None
+
+    def _scalar(self, scalar: Scalar) -> str:
+        return c_scalar(scalar, self._element, self._dtype, self._vector_call)
+
+    def _splat(self, scalar: Scalar, vector: bool) -> str:
+        text = self._scalar(scalar)
+        return f"splat({text})" if vector and not self._is_vector(scalar) else text
+
+    def _vector_call(self, operation: Operation) -> str | None:
+        function, arguments = operation.function, operation.arguments
+        if function in INFIX or function == "-" or not self._is_vector(operation):
+            return None
+        if function == "where":
+            name = "v_where" if self._is_vector(arguments[0]) else "nsm_where"
+            texts = [self._scalar(arguments[0]), *(self._splat(a, True) for a in arguments[1:])]
+        else:
+            name = c_function(function).replace("nsm_", "v_")
+            texts = [self._splat(each, function != "times") for each in arguments]
+        return f"{name}({', '.join(texts)})"
+
+
+def _indent(lines: Lines) -> Lines:
+    return [f"    {line}" for line in lines]
+
+
+def _braced(head: str, lines: Lines) -> Lines:
+    if len(lines) == 1 and head:
+        return [head, *_indent(lines)]
+    return [f"{head} {{".lstrip(), *_indent(lines), "}"]
+
+
+def _nested(heads: Sequence[str], line: str) -> Lines:
+    return ["    " * depth + text for depth, text in enumerate([*heads, line])]

@@ -1,0 +1,205 @@
+"""Chooses loops for native code: what fills a vector's lanes, and what is held in registers.
+
+There are two layouts. In the wide one a lane is a sequence, so every statement is vectorised as
+it stands. In the narrow one there is a single sequence, and lanes run along an array's last axis.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from math import ceil, prod
+
+from nsmgen.backends.cfamily.scalar import functions_called
+from nsmgen.model.functions import FUNCTIONS
+from nsmgen.model.whole import ZERO, Range, Whole, extremes
+from nsmgen.program.nodes import (
+    Array,
+    Block,
+    Element,
+    Loop,
+    Statement,
+    Term,
+    arrays_read,
+    arrays_written,
+    elements,
+)
+
+SHORTEST_VECTOR = 3  # a shorter last axis is not padded, and is left to scalar code
+LONG = 8  # a sum this long is worth partial sums, and an axis this long fills a vector
+# The templates have vector code for every function but these, which go lane by lane through libm.
+LANE_BY_LANE = {name for name, row in FUNCTIONS.items() if row.libm} - {
+    "tanh",
+    "exp",
+    "log",
+    "sqrt",
+    "abs",
+}
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Several values of an index that are computed together, at most `most` registers' worth."""
+
+    index: str
+    extent: int
+    lanes: bool
+    most: str
+
+    @property
+    def arguments(self) -> str:
+        return f"{self.extent}, {'LANES' if self.lanes else 1}, {self.most}"
+
+
+def extent(over: Range) -> int:
+    """The length of a range with fixed ends, and 0 for any other."""
+    return 0 if over.names or over.first != ZERO else over.length.offset
+
+
+def tiles_for(statement: Statement, narrow: bool) -> tuple[Tile, ...]:
+    """For a statement that writes a signal or a temporary."""
+    sums = any(term.ranges for term in statement.terms)
+    free = _free_ranges(statement)
+    if narrow:
+        last = statement.target.subscripts[-1:]
+        for over in free if statement.mode != "max" else ():
+            whole_axis = (
+                last == (Whole.of(over.index),) and extent(over) == statement.target.array.shape[-1]
+            )
+            diagonal = _uses(statement.target, over.index) > 1
+            if whole_axis and not diagonal and fills_lanes(over, statement.terms):
+                return (Tile(over.index, extent(over), True, "8" if sums else "1"),)
+        return ()
+    if not (sums and free) or statement.mode == "max":
+        return ()
+    over = max(reversed(free), key=extent)
+    return (Tile(over.index, extent(over), False, "COLUMN"),)
+
+
+def gradient_tiles(statement: Statement, narrow: bool, one_step: bool) -> tuple[Tile, ...]:
+    """For a parameter's gradient, summed over a stretch of steps or taken at just one."""
+    free = sorted(_free_ranges(statement), key=lambda over: min(extent(over), 2 * LONG))[::-1]
+    tiles = []
+    if narrow:
+        axes = statement.target.subscripts[-1:] if one_step else statement.target.subscripts
+        for over in free:
+            along = Whole.of(over.index) in axes and _uses(statement.target, over.index) == 1
+            if (
+                along
+                and fills_lanes(over, statement.terms)
+                and (extent(over) >= LONG or not one_step)
+            ):
+                tiles.append(Tile(over.index, extent(over), True, "1" if one_step else "4"))
+                free.remove(over)
+                break
+    if one_step:
+        return tuple(tiles)
+    for over in free[: 2 - len(tiles)]:
+        tiles.append(Tile(over.index, extent(over), False, "SIDE" if tiles else "4"))
+    order = [over.index for over in statement.ranges]
+    return tuple(sorted(tiles, key=lambda tile: order.index(tile.index)))
+
+
+def fills_lanes(over: Range, terms: Collection[Term]) -> bool:
+    """Whether every read is constant along the index, or can be loaded as a vector along it."""
+    index = Whole.of(over.index)
+
+    def loadable(element: Element) -> bool:
+        axes = element.subscripts[-1:] if element.array.varies else element.subscripts
+        return index in axes and _uses(element, over.index) == 1
+
+    read = [each for term in terms for each in elements(term.body) if over.index in each.indices]
+    called = functions_called((Statement(Element(Array("", (), "temporary")), (), tuple(terms)),))
+    return (
+        extent(over) >= SHORTEST_VECTOR and all(map(loadable, read)) and not called & LANE_BY_LANE
+    )
+
+
+def partial_sums(statement: Statement, tiles: tuple[Tile, ...], lanes: int) -> int:
+    """Independent accumulators for each element, to hide the latency of one long chain."""
+    if statement.mode == "max" or not any(is_long(term) for term in statement.terms):
+        return 1
+    registers = prod(ceil(tile.extent / (lanes if tile.lanes else 1)) for tile in tiles)
+    return 4 if registers == 1 else 2 if registers <= 4 else 1
+
+
+def is_long(term: Term) -> bool:
+    return bool(term.ranges) and extent(term.ranges[-1]) >= LONG
+
+
+def with_zeroing(adjoint: Block, seeded: Collection[Array], needed: Collection[Array]) -> Block:
+    """An adjoint program that clears what it gathers in, or better, assigns it the first time."""
+    started = set(seeded)
+
+    def start(array: Array) -> Iterator[Statement]:
+        if array.derivative and array not in started:
+            started.add(array)
+            yield Statement(*array.whole(), (Term(0.0),))
+
+    block: list[Statement | Loop] = []
+    for item in adjoint:
+        block += [each for array in arrays_read([item]) for each in start(array)]
+        if isinstance(item, Statement) and item.target.array not in started and item.covers_target:
+            started.add(item.target.array)
+            item = replace(item, mode="=")
+        block += [each for array in arrays_written([item]) for each in start(array)]
+        block.append(item)
+    return (*block, *(each for array in needed for each in start(array)))
+
+
+def cost(block: Block, lanes: int = 0, outer: tuple[Range, ...] = ()) -> int:
+    """Roughly the cycles of one step: wide, or narrow if `lanes` says how many a vector has."""
+    total = 0
+    for item in block:
+        if isinstance(item, Loop):
+            total += cost(item.body, lanes, (*outer, item.over))
+            continue
+        tiles = tiles_for(item, narrow=True) if lanes else ()
+        for term in item.terms:
+            nest = outer + item.ranges + term.ranges
+            counts = {o.index: max(extremes(o.length, nest)[1], 0) for o in nest}
+            for tile in tiles:
+                counts[tile.index] = 2 * ceil(tile.extent / lanes)  # bound by loads of weights
+            called = functions_called((replace(item, terms=(term,)),)) - {"times", "where"}
+            each = max(len(list(elements(term.body))) - 1, 1) + 12 * len(called)
+            total += prod(counts.values()) * each + (4 if lanes else 0)
+    return total
+
+
+def delays_read(block: Block, stored: Collection[Array]) -> dict[Array, list[tuple[int, int]]]:
+    """The stretches of each signal's past that one step reads, newest first and disjoint."""
+    spans: dict[Array, list[tuple[int, int]]] = {array: [] for array in stored}
+
+    def visit(inner: Block, outer: tuple[Range, ...]) -> None:
+        for item in inner:
+            if isinstance(item, Loop):
+                visit(item.body, (*outer, item.over))
+                continue
+            for term in item.terms:
+                for element in (each for each in elements(term.body) if each.array in spans):
+                    newest, oldest = extremes(element.delay, outer + item.ranges + term.ranges)
+                    spans[element.array].append((max(newest, 1), min(oldest, element.array.depth)))
+
+    visit(block, ())
+    return {array: _merged(found) for array, found in spans.items()}
+
+
+def _merged(spans: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    merged: list[tuple[int, int]] = []
+    for newest, oldest in sorted(span for span in spans if span[0] <= span[1]):
+        if merged and newest <= merged[-1][1] + 1:
+            newest, other = merged.pop()
+            oldest = max(oldest, other)
+        merged.append((newest, oldest))
+    return merged
+
+
+def _free_ranges(statement: Statement) -> list[Range]:
+    """The target's ranges that have fixed ends and that no other range depends on."""
+    ranges = statement.ranges + tuple(over for term in statement.terms for over in term.ranges)
+    tied = {name for over in ranges for name in over.names}
+    return [over for over in statement.ranges if extent(over) > 1 and over.index not in tied]
+
+
+def _uses(element: Element, index: str) -> int:
+    return sum(index in whole.names for whole in (*element.subscripts, element.delay))

@@ -1,0 +1,109 @@
+"""Where native code keeps each array, and how it is declared and addressed.
+
+w->          the parameters, as packed
+past->       signals that are stored: a ring, or one row a step when they are taped
+now->        what else a step leaves for its derivatives and its outputs
+scratch->    arrays that die with the step; scalars that do are local variables
+dpast->, dnow->, grad->    the same for adjoints
+tan->        tangents, each a vector of columns
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from nsmgen.backends.c.schedule import SHORTEST_VECTOR
+from nsmgen.backends.names import Names
+from nsmgen.model.whole import ZERO, Whole
+from nsmgen.program.nodes import Array, Element, Machine, arrays_read
+
+
+@dataclass
+class Storage:
+    machine: Machine
+    names: Names
+    wide: bool
+    lanes: int  # in the widest vector that any machine has
+    chunk: int  # steps over which weight gradients are summed at once
+    deferred: Collection[Array]  # the adjoints that those sums read
+    is_split: bool  # whether a step is several functions, which can share no local variables
+    framed: dict[Array, None] = field(init=False)
+
+    def __post_init__(self) -> None:
+        machine, step = self.machine, self.machine.step
+        outputs = [element.array for element in machine.outputs.values()]
+        edge = [*machine.inputs.values(), *outputs]
+        self.framed = dict.fromkeys(
+            array
+            for array in [
+                *edge,
+                *(element.array for element in machine.traced.values()),
+                *(a for a in arrays_read(step.adjoint + step.tangent) if not a.derivative),
+                *(array.derived("adjoint") for array in edge),
+                *(array.derived("tangent") for array in outputs),
+                *self.deferred,
+            ]
+            if array.varies and not array.depth
+        )
+
+    def home(self, array: Array) -> str:
+        """The struct that holds the array, or nothing for a local variable or a constant."""
+        if array.kind == "constant":
+            return ""
+        if array.kind == "parameter":
+            return {"": "w", "adjoint": "grad", "tangent": "tan"}[array.derivative]
+        if not (array.depth or array.shape or array in self.framed or self.is_split):
+            return ""
+        if array.derivative == "tangent":
+            return "tan"
+        home = "past" if array.depth else "now" if array in self.framed else "scratch"
+        return f"d{home}" if array.derivative and home != "scratch" else home
+
+    def is_vector(self, array: Array) -> bool:
+        return array.derivative == "tangent" or (self.wide and array.varies)
+
+    def pitch(self, array: Array) -> int:
+        """The length of the last axis in memory."""
+        last = array.shape[-1] if array.shape else 1
+        if not array.varies or array.derivative == "tangent":
+            return last
+        if self.wide:  # rows a multiple of 1 KB apart would fight over a few sets of the cache
+            return last + (last % 16 == 0)
+        return last if last < SHORTEST_VECTOR else -(-last // self.lanes) * self.lanes
+
+    def ring(self, array: Array) -> int:
+        steps = array.depth + (self.chunk if array in self.deferred else 1)
+        return 1 << (steps - 1).bit_length()
+
+    def axes(self, array: Array) -> str:
+        extents = (*array.shape[:-1], self.pitch(array)) if array.shape else ()
+        return "".join(f"[{extent}]" for extent in extents)
+
+    def declaration(self, array: Array) -> str:
+        kind = "vec" if self.is_vector(array) else "real"
+        ring = f"[{self.ring(array)}]" if array.depth else ""
+        padded = array.varies and kind == "real" and self.pitch(array) >= SHORTEST_VECTOR
+        return f"{kind} {self.names.array(array)}{ring}{self.axes(array)}{' ALIGNED' * padded};"
+
+    def whole(self, array: Array, delay: Whole | str = ZERO) -> str:
+        """The array as it was `delay` steps before step `t`."""
+        home, name = self.home(array), self.names.array(array)
+        text = f"{home}->{name}" if home else name
+        if home == "grad":
+            return f"(*{text})"
+        if not array.depth:
+            return text
+        when = self.names.whole(-delay, "t") if isinstance(delay, Whole) else f"t - {delay}"
+        return f"{text}[{'RING' if array.derivative else 'SLOT'}({when}, {self.ring(array)})]"
+
+    def element(self, element: Element) -> str:
+        subscripts = "".join(f"[{self.names.whole(each)}]" for each in element.subscripts)
+        return self.whole(element.array, element.delay) + subscripts
+
+    def block(self, array: Array, delay: Whole | str = ZERO) -> str:
+        """The arguments with which the templates' `put` and `get` move a whole array."""
+        columns = array.shape[-1] if array.shape else 1
+        return (
+            f"&{self.whole(array, delay)}, {array.size // columns}, {columns}, {self.pitch(array)}"
+        )

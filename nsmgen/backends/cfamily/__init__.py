@@ -1,0 +1,1 @@
+"""What C, CUDA and exported C have in common."""

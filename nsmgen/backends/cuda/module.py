@@ -1,0 +1,57 @@
+"""The `cupy` back end: a module whose time loops run inside CUDA kernels.
+
+Machine -> passes (cuda_passes) -> plans (cuda_schedule) -> text (cuda_kernel, cuda_gradient).
+"""
+
+import numpy as np
+
+from nsmgen.backends.cfamily.scalar import c_function, c_number
+from nsmgen.backends.cuda.gradient import write_gradient
+from nsmgen.backends.cuda.kernel import write_kernel
+from nsmgen.backends.cuda.passes import WARP, make_passes
+from nsmgen.backends.cuda.schedule import Schedule, make_plan, suits_one_thread
+from nsmgen.backends.cuda.text import Context
+from nsmgen.backends.interface import environment, render_module
+from nsmgen.model.functions import FUNCTIONS
+from nsmgen.model.nodes import Model
+from nsmgen.program.nodes import Machine, arrays_written
+
+
+def render(model: Model, machine: Machine, dtype: str, schedule: Schedule | None = None) -> str:
+    """`schedule` overrides the choice, so that tests can reach each one with a small machine."""
+    schedule = schedule or ("thread" if suits_one_thread(machine) else "block")
+    words = np.dtype(dtype).itemsize // 4
+    passes = make_passes(machine, schedule == "thread", words)
+    context = Context(dtype, passes.parameters, machine.headings)
+    for array in [*machine.parameters, *arrays_written(machine.step.forward)]:
+        context.name(array)  # the user's names come before those that we derive from them
+    plans = {
+        "forward": make_plan(passes.forward, words, schedule),
+        "reverse": make_plan(passes.reverse, words, schedule),
+        "sensitivity": make_plan(passes.sensitivity, words, schedule),
+    }
+    widths = {
+        "u": sum(array.size for array in machine.inputs.values()),
+        "y": sum(output.array.size for output in machine.outputs.values()),
+        "state": sum(array.depth * array.size for array in machine.stored),
+        "traced": sum(signal.array.size for signal in machine.traced.values()),
+        "theta": sum(array.size for array in machine.parameters),
+    }
+    parts = {
+        "kernels": {name: write_kernel(plan, context) for name, plan in plans.items()},
+        "gradient": write_gradient(passes.deferred, context, widths["theta"]),
+        "passes": passes,
+        "widths": widths,
+        "lanes": WARP if schedule == "thread" else 1,
+    }
+    template = environment().get_template("cuda/kernels.cu.j2")
+    source = template.render(
+        parts,
+        dtype=dtype,
+        libm={c_function(name): row for name, row in FUNCTIONS.items() if row.libm},
+        constants={
+            context.name(array): [c_number(value, dtype) for value in values]
+            for array, values in machine.constants.items()
+        },
+    )
+    return render_module("cupy.py.j2", model, machine, dtype, kernel_source=source, **parts)

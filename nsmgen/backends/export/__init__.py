@@ -1,0 +1,1 @@
+"""A model as C99 with no heap, for embedding."""

@@ -1,0 +1,147 @@
+"""What every back end's module shares: its tables, its initial state and the rendering itself."""
+
+import json
+import textwrap
+from collections.abc import Iterable, Iterator
+from functools import cache
+from math import prod
+
+import jinja2
+
+from nsmgen.backends.numpy.expression import python_number
+from nsmgen.backends.numpy.function import function_body, python_names
+from nsmgen.model.nodes import Model
+from nsmgen.program.nodes import Array, Machine, arrays_read
+from nsmgen.support.resources import TEMPLATES
+
+
+@cache
+def environment() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(TEMPLATES),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters |= {"literal": python_literal, "text": python_text, "table": python_table}
+    return templates
+
+
+def render_module(template: str, model: Model, machine: Machine, dtype: str, **more: object) -> str:
+    """Render a template that extends `face.py.j2`. `more` is what that template needs besides."""
+    start, names = machine.start, python_names()
+    pasts = machine.pasts
+    given = [*pasts, *(past.derived(which) for past in pasts for which in ("adjoint", "tangent"))]
+    needed = arrays_read(start.adjoint + start.tangent)
+    start_bodies = {
+        name: function_body(block, names, (), given=given, kept=needed, timed=False)
+        for name, block in vars(start).items()
+    }
+    parameters = model.parameters
+    return (
+        environment()
+        .get_template(template)
+        .render(
+            more,
+            model=model,
+            machine=machine,
+            dtype=dtype,
+            shapes={array.name: array.shape for array in machine.parameters},
+            bounds={p.name: p.bounds for p in parameters if p.bounds},
+            starts={p.name: _array(p.start, model.extents(p.shape)) for p in parameters if p.start},
+            constants={a.name: _array(v, a.shape) for a, v in machine.constants.items()},
+            inputs=side_by_side(machine.inputs.items()),
+            outputs=side_by_side((name, each.array) for name, each in machine.outputs.items()),
+            signals={name: each.array.shape for name, each in machine.traced.items()},
+            measures={s.name: s.measures for s in model.signals if s.measures},
+            state_entries=list(_state_entries(machine)),
+            pasts={past.name: past.shape for past in pasts},
+            start=start_bodies,
+            start_reads=[a.name for a in arrays_read(start.forward) if a.kind == "parameter"],
+        )
+    )
+
+
+def side_by_side(arrays: Iterable[tuple[str, Array]]) -> dict[str, slice]:
+    places, offset = {}, 0
+    for name, array in arrays:
+        places[name] = slice(offset, offset + array.size)
+        offset += array.size
+    return places
+
+
+def _state_entries(machine: Machine) -> Iterator[str]:
+    offset = 0
+    for array in machine.stored:
+        size, observed = array.size, machine.traced.get(array.name)
+        newest = 1 - (observed.delay.offset if observed else 0)
+        for delay in range(newest, newest + min(array.depth, 8)):
+            key = f"{array.name}[t-{delay}]" if delay else f"{array.name}[t]"
+            key = "(started)" if array == machine.flag else key
+            place = offset + (delay - newest) * size
+            yield f'"{key}": slice({place}, {place + size})'
+        if array.depth > 8:
+            place_of = f"{offset - newest * size} + {size} * d"
+            yield (
+                f'**{{f"{array.name}[t-{{d}}]": slice({place_of}, {place_of} + {size})'
+                f" for d in range({newest + 8}, {newest + array.depth})}}"
+            )
+        offset += array.depth * size
+
+
+def _array(values: tuple[float, ...], shape: tuple[int, ...]) -> object:
+    """One number, which fills the shape, or lists nested by rows."""
+    if len(values) == 1:
+        return values[0]
+
+    def nest(flat: tuple[float, ...], axes: tuple[int, ...]) -> object:
+        if not axes:
+            return flat[0]
+        row = prod(axes[1:])
+        return [nest(flat[k * row : (k + 1) * row], axes[1:]) for k in range(axes[0])]
+
+    return nest(values, shape)
+
+
+def python_literal(value: object) -> str:
+    match value:
+        case str():
+            return json.dumps(value, ensure_ascii=False) if value.isprintable() else ascii(value)
+        case float():
+            return python_number(value)
+        case slice():
+            return f"slice({value.start}, {value.stop})"
+        case list():
+            return f"[{', '.join(map(python_literal, value))}]"
+        case tuple():
+            return f"({', '.join(map(python_literal, value))}{',' * (len(value) == 1)})"
+    return repr(value)
+
+
+def python_table(table: dict[str, object]) -> str:
+    entries = [f"{python_literal(key)}: {python_literal(value)}" for key, value in table.items()]
+    line = "{" + ", ".join(entries) + "}"
+    if len(line) <= 80:
+        return line
+    rows = (
+        textwrap.fill(f"{entry},", 100, initial_indent=" " * 4, subsequent_indent=" " * 8)
+        if entry.endswith("]")
+        else f"    {entry},"
+        for entry in entries
+    )
+    return "\n".join(["{", *rows, "}"])
+
+
+def python_text(text: str) -> str:
+    """A string literal that keeps the text's own lines, whatever is in it."""
+    plain = text.replace("\n", "").isprintable()
+    if plain and '"""' not in text and not text.endswith(('"', "\\")):
+        return ("r" if "\\" in text else "") + f'"""{text}"""'
+    escaped = (
+        letter
+        if letter == "\n" or (letter.isprintable() and letter != "\\")
+        else ascii(letter)[1:-1]
+        for letter in text
+    )
+    return '"""' + "".join(escaped).replace('"', '\\"') + '"""'

@@ -1,0 +1,1 @@
+"""The `numpy` back end: whole-array Python that a reader can follow."""

@@ -1,0 +1,253 @@
+"""The checked form of a spec: declarations, and equations with every subscript written out.
+
+Subscripts count from 1, as in the spec. Sizes stay symbolic, so a Model prints back as a spec.
+Names are the Python names (`W_xu`, `alpha`) and are unique across all kinds of declaration.
+An index never shares its name with a size or with an enclosing index.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal
+
+from nsmgen.model.whole import ONE, ZERO, Range, Whole
+from nsmgen.support.errors import Mistake, Span
+
+Shape = tuple[Whole, ...]
+NOWHERE = Span(0, 0)
+
+
+@dataclass(frozen=True)
+class Number:
+    value: float
+
+
+@dataclass(frozen=True)
+class Read:
+    """One element of a signal, parameter or constant, or a size used as a number.
+
+    A signal is read at `[t - delay]`, so `[t+1]` is a delay of -1. A subscript holds at most one
+    index, with coefficient 1. A weight's tap subscript is as written (see `Weight.first_tap`).
+    """
+
+    name: str
+    subscripts: tuple[Whole, ...] = ()
+    delay: Whole = ZERO
+    span: Span = field(default=NOWHERE, compare=False, repr=False)
+
+
+@dataclass(frozen=True)
+class Add:
+    """Terms added from left to right. `a - b` is `Add((a, Call("-", (b,))))`."""
+
+    terms: tuple[Expression, ...]
+
+
+@dataclass(frozen=True)
+class Product:
+    """Factors multiplied from left to right."""
+
+    factors: tuple[Expression, ...]
+
+
+@dataclass(frozen=True)
+class Call:
+    """A row of `functions.FUNCTIONS`: a built-in, or `-` (unary), `/`, `^`, `<`, ..."""
+
+    function: str
+    arguments: tuple[Expression, ...]
+
+
+@dataclass(frozen=True)
+class Apply:
+    """A function that the spec defines."""
+
+    function: str
+    arguments: tuple[Expression, ...]
+
+
+@dataclass(frozen=True)
+class Argument:
+    """An argument, inside the body of a function that the spec defines."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Sum:
+    over: Range
+    body: Expression
+
+
+@dataclass(frozen=True)
+class Softmax:
+    """Element `at` of the softmax of the vector that `body` gives as `over` runs from 1."""
+
+    over: Range
+    body: Expression
+    at: Whole
+
+
+Expression = Number | Read | Add | Product | Call | Apply | Argument | Sum | Softmax
+
+
+@dataclass(frozen=True)
+class Size:
+    name: str
+    value: int
+    definition: Expression | None = None  # only where it is derived from other sizes
+
+
+@dataclass(frozen=True)
+class Constant:
+    name: str
+    shape: Shape
+    values: tuple[float, ...]  # by rows; a single value fills the array
+    definition: Expression | None = None  # only for a scalar that is not a plain number
+
+
+@dataclass(frozen=True)
+class Weight:
+    """How a parameter is written with superscripts: `W^{xu}` is `Weight("W", ("x", "u"))`."""
+
+    letter: str
+    superscripts: tuple[str, ...]
+    first_tap: Whole | None = None  # with taps, the last axis counts from here and not from 1
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    shape: Shape
+    start: tuple[float, ...] | None = None  # by rows; a single value fills the array
+    bounds: tuple[float, float] | None = None
+    weight: Weight | None = None
+
+    @property
+    def origins(self) -> tuple[Whole, ...]:
+        """The subscript of the first element along each axis."""
+        origins = (ONE,) * len(self.shape)
+        if self.weight and self.weight.first_tap is not None:
+            return (*origins[:-1], self.weight.first_tap)
+        return origins
+
+
+@dataclass(frozen=True)
+class Signal:
+    """Rewrites add two roles: a `stage` is left out of traces, and `started` is the flag."""
+
+    name: str
+    shape: Shape
+    role: Literal["input", "output", "state", "hidden", "stage", "started"]
+    ahead: bool = False  # defined at [t+1], or by a differential equation
+    measures: str | None = None
+
+
+@dataclass(frozen=True)
+class Definition:
+    name: str
+    arguments: tuple[str, ...]
+    body: Expression
+
+
+@dataclass(frozen=True)
+class Equation:
+    """`target[subscripts] = body` over `ranges`, at `[t+1]` if the signal is `ahead`.
+
+    Each subscript is free of indices, or is its own range's index plus an offset. `ranges` come in
+    the order of the subscripts, and a range may end at the index of an earlier one.
+    """
+
+    target: str
+    subscripts: tuple[Whole, ...]
+    ranges: tuple[Range, ...]
+    body: Expression
+    differential: bool = False
+    span: Span = field(default=NOWHERE, compare=False, repr=False)
+
+
+@dataclass(frozen=True)
+class Init:
+    """Like an equation, for one `time` as written (-2, or 0 if `ahead`) or for all (None)."""
+
+    target: str
+    subscripts: tuple[Whole, ...]
+    ranges: tuple[Range, ...]
+    body: Expression
+    time: Whole | None = None
+
+
+@dataclass(frozen=True)
+class Integration:
+    method: Literal["euler", "heun", "rk4"]
+    step: Expression  # of numbers, constants and scalar parameters
+    substeps: Whole = ONE
+    hold_linear: bool = False
+
+
+@dataclass(frozen=True)
+class Model:
+    """Signals come in declared order and parameters sorted by name.
+
+    The parts of a signal come in an order in which they can be evaluated. An `Init` overrides
+    those before it.
+    """
+
+    name: str
+    description: str
+    sizes: tuple[Size, ...]
+    constants: tuple[Constant, ...]
+    parameters: tuple[Parameter, ...]
+    signals: tuple[Signal, ...]
+    definitions: tuple[Definition, ...]
+    equations: tuple[Equation, ...]
+    inits: tuple[Init, ...]
+    integration: Integration | None = None
+    source: str = field(default="", compare=False, repr=False)  # spans point into this
+    settings: tuple[tuple[str, str], ...] = field(default=(), compare=False)  # already applied
+    warnings: tuple[Mistake, ...] = field(default=(), compare=False, repr=False)
+
+    @cached_property
+    def size_values(self) -> dict[str, int]:
+        return {size.name: size.value for size in self.sizes}
+
+    @cached_property
+    def signal(self) -> dict[str, Signal]:
+        return {signal.name: signal for signal in self.signals}
+
+    def extents(self, shape: Shape) -> tuple[int, ...]:
+        return tuple(axis.value(self.size_values) for axis in shape)
+
+
+def children(expression: Expression) -> tuple[Expression, ...]:
+    match expression:
+        case Add(parts) | Product(parts) | Call(_, parts) | Apply(_, parts):
+            return parts
+        case Sum(_, body) | Softmax(_, body):
+            return (body,)
+    return ()
+
+
+def map_children(expression: Expression, change: Callable[[Expression], Expression]) -> Expression:
+    match expression:
+        case Add(parts) | Product(parts):
+            return type(expression)(tuple(map(change, parts)))
+        case Call(_, parts) | Apply(_, parts):
+            return replace(expression, arguments=tuple(map(change, parts)))
+        case Sum(_, body) | Softmax(_, body):
+            return replace(expression, body=change(body))
+    return expression
+
+
+def reads(
+    expression: Expression, ranges: tuple[Range, ...] = ()
+) -> Iterator[tuple[Read, tuple[Range, ...]]]:
+    """Every read with the ranges around it, outermost first. Definitions are not entered."""
+    if isinstance(expression, Read):
+        yield expression, ranges
+    if isinstance(expression, Sum | Softmax):
+        ranges = (*ranges, expression.over)
+    for child in children(expression):
+        yield from reads(child, ranges)

@@ -1,0 +1,109 @@
+"""From an integrated Model to a Machine: its arrays, and the programs of a step and the start."""
+
+from graphlib import TopologicalSorter
+
+from nsmgen.model.nodes import Model, Signal
+from nsmgen.model.timing import is_empty, same_step_reads, signal_reads, stored_depths
+from nsmgen.model.whole import ZERO, Range, Whole
+from nsmgen.program.adjoint import adjoint
+from nsmgen.program.lower import Lowering, Scope
+from nsmgen.program.nodes import Array, Block, Element, Machine, Programs, Statement, Term, call
+from nsmgen.program.tangent import tangent
+
+
+def derive(model: Model, headings: tuple[str, ...]) -> Machine:
+    depths = stored_depths(model)
+    arrays = {p.name: Array(p.name, model.extents(p.shape), "parameter") for p in model.parameters}
+    arrays |= {c.name: Array(c.name, model.extents(c.shape), "constant") for c in model.constants}
+    for signal in model.signals:
+        name = signal.name
+        arrays[name] = Array(name, model.extents(signal.shape), "signal", depths[name])
+    stored = tuple(arrays[signal.name] for signal in model.signals if depths[signal.name])
+
+    def companion(array: Array, suffix: str, shape: tuple[int, ...]) -> Array:
+        name = array.name + suffix
+        while name in arrays:
+            name += "_"
+        return arrays.setdefault(name, Array(name, shape, "temporary"))
+
+    inputs = {s.name: arrays[s.name] for s in model.signals if s.role == "input"}
+    for name, array in inputs.items():
+        if model.signal[name].measures:
+            inputs[name] = companion(array, "_given", array.shape)
+    pasts = {a.name: companion(a, "_past", (a.depth, *a.shape)) for a in stored}
+
+    def observed(signal: Signal) -> Element:
+        return arrays[signal.name].whole(int(signal.ahead))[0]
+
+    step, start = _step(model, arrays, inputs), _start(model, arrays, pasts)
+    return Machine(
+        parameters=tuple(arrays[parameter.name] for parameter in model.parameters),
+        constants={arrays[c.name]: c.values for c in model.constants if len(c.values) > 1},
+        inputs=inputs,
+        outputs={s.name: observed(s) for s in model.signals if s.role == "output"},
+        traced={s.name: observed(s) for s in model.signals if s.role not in ("stage", "started")},
+        stored=stored,
+        step=Programs(step, adjoint(step), tangent(step)),
+        pasts=tuple(pasts.values()),
+        start=Programs(start, adjoint(start, overwritten=set(pasts.values())), tangent(start)),
+        flag=next((arrays[s.name] for s in model.signals if s.role == "started"), None),
+        headings=headings,
+    )
+
+
+def _step(model: Model, arrays: dict[str, Array], inputs: dict[str, Array]) -> Block:
+    lowering = Lowering(model, arrays)
+    parts: dict[str, list[int]] = {signal.name: [] for signal in model.signals}
+    for number, equation in enumerate(model.equations):
+        parts[equation.target].append(number)
+    for name in _evaluation_order(model):
+        if measured := model.signal[name].measures:
+            target, ranges = arrays[name].whole()
+            given = inputs[name].whole()[0]
+            predicted = arrays[measured].whole(int(model.signal[measured].ahead))[0]
+            body = call("where", call("isnan", given), predicted, given)
+            lowering.block.append(Statement(target, ranges, (Term(body),)))
+        for number in parts[name]:
+            equation = model.equations[number]
+            scope = Scope(model.size_values).within(*equation.ranges)
+            if not is_empty(scope.ranges):
+                ages = [age for read, age, _ in signal_reads(model, equation) if read.name == name]
+                target = Element(arrays[name], scope.positions(equation.subscripts))
+                lowering.assign(target, equation.body, scope, equation=number, in_order=0 in ages)
+    return tuple(lowering.block)
+
+
+def _evaluation_order(model: Model) -> list[str]:
+    """The order of the spec, as far as the equations allow it."""
+    written = {equation.target: place for place, equation in enumerate(model.equations)}
+    sorter = TopologicalSorter(same_step_reads(model))
+    sorter.prepare()
+    order: list[str] = []
+    ready: list[str] = []
+    while sorter.is_active():
+        ready = sorted([*ready, *sorter.get_ready()], key=lambda name: -written.get(name, -1))
+        order.append(ready.pop())
+        sorter.done(order[-1])
+    return order
+
+
+def _start(model: Model, arrays: dict[str, Array], pasts: dict[str, Array]) -> Block:
+    lowering = Lowering(model, arrays)
+    # Before the start, a measurement takes the values of what it measures.
+    followers = {signal.name: [signal] for signal in model.signals}
+    for signal in model.signals:
+        if signal.measures:
+            followers[signal.measures].append(signal)
+    for init in model.inits:
+        for signal in (each for each in followers[init.target] if each.name in pasts):
+            past, scope = pasts[signal.name], Scope(model.size_values)
+            if init.time is None:
+                slot = Whole.of("t")  # the one letter that no spec can use as an index
+                scope = Scope(scope.names, (Range("t", ZERO, Whole.of(past.shape[0] - 1)),))
+            else:
+                slot = Whole.of(int(signal.ahead) - 1 - init.time.value(model.size_values))
+            scope = scope.within(*init.ranges)
+            if 0 <= slot.offset < past.shape[0] and not is_empty(scope.ranges):
+                target = Element(past, (slot, *scope.positions(init.subscripts)))
+                lowering.assign(target, init.body, scope, reuse_target=False)
+    return tuple(lowering.block)

@@ -1,0 +1,1 @@
+"""What every part may use: errors, atomic files, the library's place and the cache."""

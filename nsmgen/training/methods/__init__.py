@@ -1,0 +1,1 @@
+"""The ways to lower a problem's cost, off line and on line."""

@@ -1,0 +1,111 @@
+"""What training knows of a generated module: how to make it again, and what its columns are."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nsmgen.api import load_from_model, loads
+from nsmgen.model.nodes import Model
+
+Floats = NDArray[np.float64]
+Params = dict[str, Floats]
+Module = Any  # a generated module, or anything with its public face
+
+_GENERATING = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that determines a module. Unlike one, it can be saved or sent to another machine."""
+
+    source: str
+    name: str
+    settings: tuple[tuple[str, str], ...] = ()
+    backend: str = "auto"
+    dtype: str = "float64"
+
+    @staticmethod
+    def of(module: Module) -> Recipe:
+        dtype = np.dtype(module.DTYPE).name
+        recipe = Recipe(module.SOURCE, module.NAME, (), module.BACKEND, dtype)
+        return recipe.with_settings(module.SETTINGS)
+
+    def with_settings(self, settings: Mapping[str, object]) -> Recipe:
+        merged = dict(self.settings) | {name: str(value) for name, value in settings.items()}
+        return replace(self, settings=tuple(merged.items()))
+
+    def model(self) -> Model:
+        from nsmgen.check.reading import read_model
+
+        return read_model(self.source, f"{self.name}.nsm", dict(self.settings))
+
+    def module(self) -> Module:
+        with _GENERATING:
+            return _generate(self)
+
+    def forced(self) -> tuple[Module, tuple[int, ...]]:
+        """The module that can be fed its outputs, and the columns of `y` that it takes."""
+        with _GENERATING:
+            return _generate_forced(self)
+
+
+@lru_cache(maxsize=64)
+def _generate(recipe: Recipe) -> Module:
+    settings, backend, dtype = dict(recipe.settings), recipe.backend, recipe.dtype
+    return loads(recipe.source, backend=backend, dtype=dtype, settings=settings, name=recipe.name)
+
+
+@lru_cache(maxsize=64)
+def _generate_forced(recipe: Recipe) -> tuple[Module, tuple[int, ...]]:
+    from nsmgen.rewrite.forcing import force
+
+    forced = force(recipe.model())
+    return load_from_model(forced.model, recipe.backend, recipe.dtype), forced.columns
+
+
+def floats(array: Any) -> Floats:
+    """A module's result on the host, in the precision in which training keeps its sums."""
+    return np.asarray(array.get() if hasattr(array, "get") else array, float)  # CuPy has `get`
+
+
+def initial_params(module: Module, seed: int = 0) -> Params:
+    return {name: floats(value) for name, value in module.init_params(seed).items()}
+
+
+def width(slices: Mapping[str, slice]) -> int:
+    return max((each.stop for each in slices.values()), default=0)
+
+
+def element_names(name: str, shape: tuple[int, ...]) -> list[str]:
+    """`y` for a scalar, and otherwise `y_1`, `y_2` or `A_1_1`, `A_1_2`, counted as in a spec."""
+    return ["_".join([name, *(str(k + 1) for k in at)]) for at in np.ndindex(shape)]
+
+
+def column_names(module: Module, slices: Mapping[str, slice]) -> list[str]:
+    """A name for each column of the module's INPUTS or OUTPUTS."""
+    return [
+        column
+        for name, where in slices.items()
+        for column in element_names(name, module.SIGNALS[name] if _size(where) > 1 else ())
+    ]
+
+
+def measuring_columns(module: Module) -> tuple[list[int], list[int]]:
+    """The columns of `u` that measure outputs, and the columns of `y` that they measure."""
+    inputs, outputs = list(range(width(module.INPUTS))), list(range(width(module.OUTPUTS)))
+    pairs = module.MEASURES.items()
+    return (
+        [column for name, _ in pairs for column in inputs[module.INPUTS[name]]],
+        [column for _, name in pairs for column in outputs[module.OUTPUTS[name]]],
+    )
+
+
+def _size(where: slice) -> int:
+    return int(where.stop - where.start)

@@ -1,0 +1,164 @@
+"""Measured records: what users pass as `u` and `y` comes in, and checked arrays go out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from nsmgen.support.errors import UserError
+from nsmgen.training.problem.interface import Floats, Module, column_names, measuring_columns, width
+
+
+@dataclass(frozen=True)
+class Record:
+    """`u` is (T, n_u) and `y` is (T, n_y). The rest says where they came from."""
+
+    u: Floats
+    y: Floats
+    name: str = ""
+    rows: range | None = None
+    lines: Sequence[int] = ()  # of the file, for each of its rows
+
+    def __len__(self) -> int:
+        return len(self.u)
+
+    def place(self, step: int) -> str:
+        row = step if self.rows is None else self.rows[step]
+        line = f" (line {self.lines[row]})" if self.lines else ""
+        return f"row {row} of {self.name}{line}" if self.name else f"row {row}"
+
+    def head(self, steps: int) -> Record:
+        return replace(self, u=self.u[:steps], y=self.y[:steps])
+
+
+def as_records(module: Module, u: Any, y: Any) -> list[Record]:
+    """From one record, a list of them or a batch. `u` may be None where there is no input."""
+    if u is None:
+        is_several = _is_several(y, {width(module.OUTPUTS)})
+        u = [None] * len(y) if is_several else None
+    else:
+        n_u = width(module.INPUTS)
+        is_several = _is_several(u, {n_u, n_u - len(measuring_columns(module)[0])})
+    if not is_several:
+        return [as_record(module, u, y)]
+    if len(u) != len(y):
+        raise UserError(f"u has {len(u)} records, but y has {len(y)}")
+    return [as_record(module, u[k], y[k], f"record {k}") for k in range(len(u))]
+
+
+def as_record(
+    module: Module,
+    u: Any,
+    y: Any,
+    name: str = "",
+    rows: range | None = None,
+    lines: Sequence[int] = (),
+) -> Record:
+    """`y` may be None for no measurements. Measuring inputs that `u` leaves out come from `y`."""
+    of, n_y = f" of {name}" if name else "", width(module.OUTPUTS)
+    outputs = None if y is None else _table(y, f"y{of}", [n_y])
+    if u is None:
+        u = np.empty((0 if outputs is None else len(outputs), 0))
+    measuring, measured = measuring_columns(module)
+    n_u = width(module.INPUTS)
+    inputs = _table(u, f"u{of}", [n_u, n_u - len(measuring)])
+    if outputs is None:
+        outputs = np.full((len(inputs), n_y), np.nan)
+    if len(inputs) != len(outputs):
+        raise UserError(f"u{of} has {len(inputs)} rows, but y has {len(outputs)}")
+    if inputs.shape[1] < n_u:
+        inputs = with_measuring_inputs(module, inputs)
+        inputs[:, measuring] = outputs[:, measured]
+    record = Record(inputs, outputs, name, rows, lines)
+    unusable = ~np.isfinite(inputs)
+    unusable[:, measuring] = np.isinf(inputs[:, measuring])
+    for kind, values, bad, slices in (
+        ("input", inputs, unusable, module.INPUTS),
+        ("output", outputs, np.isinf(outputs), module.OUTPUTS),
+    ):
+        if bad.any():
+            step, column = np.argwhere(bad)[0]
+            what = "missing (NaN)" if np.isnan(values[step, column]) else "infinite"
+            raise UserError(
+                f"the {kind} {column_names(module, slices)[column]} is {what} at "
+                f"{record.place(step)}; fill it in, or split the record there"
+            )
+    return record
+
+
+def with_measuring_inputs(module: Module, u: Floats) -> Floats:
+    """Inputs that leave out the measuring columns, with NaN in their place."""
+    n_u = width(module.INPUTS)
+    full = np.full((*u.shape[:-1], n_u), np.nan)
+    full[..., np.delete(np.arange(n_u), measuring_columns(module)[0])] = u
+    return full
+
+
+def constant_columns(module: Module, records: Sequence[Record]) -> list[str]:
+    """A sentence for each column that never changes, and an error for one never measured."""
+    notes = []
+    measuring = measuring_columns(module)[0]
+    for kind, slices, values in (
+        ("input", module.INPUTS, np.concatenate([record.u for record in records])),
+        ("output", module.OUTPUTS, np.concatenate([record.y for record in records])),
+    ):
+        for column, name in enumerate(column_names(module, slices)):
+            if kind == "input" and column in measuring:
+                continue
+            low, high = np.fmin.reduce(values[:, column]), np.fmax.reduce(values[:, column])
+            if np.isnan(low):
+                notes.append(f"the output {name} is never measured, so it is not fitted")
+            elif low == high:
+                notes.append(
+                    f"the {kind} {name} is constant ({low:g}), so the data cannot show how "
+                    + ("the model responds to it" if kind == "input" else "it moves")
+                )
+    return notes
+
+
+def hold_out(
+    records: Sequence[Record], fraction: float, seed: int, *, whole: bool
+) -> tuple[list[Record], list[Record]]:
+    """Records to train on and to validate on: whole ones if there are enough, or else the ends.
+
+    A held-out end is simulated from the start of its record, with the earlier outputs unscored.
+    """
+    count = int(fraction * len(records) + 1e-9)
+    if whole and count:
+        held = set(np.random.default_rng(seed).permutation(len(records))[:count])
+        return (
+            [record for k, record in enumerate(records) if k not in held],
+            [record for k, record in enumerate(records) if k in held],
+        )
+    training, validation = [], []
+    for record in records:
+        cut = max(len(record) - round(fraction * len(record)), 1)
+        training.append(record.head(cut))
+        validation.append(replace(record, y=np.vstack([record.y[:cut] * np.nan, record.y[cut:]])))
+    return training, validation
+
+
+def _is_several(given: Any, widths: set[int]) -> bool:
+    if not isinstance(given, list | tuple):
+        return np.ndim(given) == 3
+    if not given or np.ndim(given[0]) != 1:
+        return bool(given) and np.ndim(given[0]) > 1
+    # Flat items are the rows of one record, unless only records one column wide can explain them.
+    return 1 in widths and not any(all(np.size(row) == n for row in given) for n in widths)
+
+
+def _table(given: Any, name: str, widths: list[int]) -> Floats:
+    try:
+        if np.iscomplexobj(given):
+            raise TypeError("it is complex")
+        table: Floats = np.ma.filled(np.ma.asarray(given, float), np.nan)
+    except (TypeError, ValueError) as error:
+        raise UserError(f"{name} is not an array of real numbers: {error}") from None
+    if table.ndim == 1 and 1 in widths:
+        return table[:, None]
+    if table.ndim != 2 or table.shape[1] not in widths:
+        raise UserError(f"{name} has the shape {table.shape}, but (T, {widths[0]}) was expected")
+    return table

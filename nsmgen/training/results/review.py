@@ -1,0 +1,231 @@
+"""Looks a finished fit over: the winning attempt comes in, and its `Report` goes out."""
+
+from __future__ import annotations
+
+from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+
+from nsmgen.training.methods.attempt import Attempt, Result
+from nsmgen.training.methods.monitor import Stop, interrupted
+from nsmgen.training.methods.selection import Candidate, criterion
+from nsmgen.training.methods.simulation import free_running
+from nsmgen.training.problem.cost import Problem
+from nsmgen.training.problem.interface import Floats, column_names, element_names
+from nsmgen.training.problem.options import ON_LINE
+from nsmgen.training.problem.scaling import Scaling
+from nsmgen.training.problem.uncertainty import MOST_UNKNOWNS, Uncertainty, assess
+from nsmgen.training.results.report import MOST_ELEMENTS, Outcome, Report
+
+_FEW_WEIGHTS = 12
+
+
+def review(
+    attempt: Attempt,
+    ranked: list[Candidate],
+    everyone: list[Candidate],
+    scaling: Scaling | None,
+    was_interrupted: bool,
+    notes: list[str],
+) -> Report:
+    result, options, unknowns = ranked[0].result, attempt.task.options, attempt.unknowns
+    assert result is not None
+    module, theta, problem = attempt.mode.own, result.theta, attempt.problem
+    units = scaling or Scaling.identity(module)
+
+    def in_units(errors: list[float]) -> list[float]:
+        return list((units.y.scale * errors).tolist())
+
+    def outcome(each: Candidate) -> Outcome:
+        if not (found := each.result):
+            return Outcome(each.settings, error=each.error)
+        errors = in_units(found.errors)
+        return Outcome(each.settings, len(found.theta), errors, found.scores, found.stopped)
+
+    held_out = free_run = uncertainty = None
+    with np.errstate(all="ignore"), suppress(KeyboardInterrupt):  # the model matters more
+        held_out = in_units(attempt.held_out.rmse(theta)) if attempt.held_out else None
+        if attempt.mode.horizon or module.MEASURES:
+            free_run = in_units(_free_run_rmse(attempt, theta))
+        if not was_interrupted and not (result.method in ON_LINE and options.forgetting < 1):
+            uncertainty = assess(problem, theta)
+    labels = _labels(attempt)
+    weights = _weights(attempt)
+    states = [unknowns.state(theta, k) for k in range(len(problem.records))]
+    stop = interrupted() if was_interrupted else Stop(result.stopped, result.reason)
+    errors = {} if not uncertainty else unknowns.params(uncertainty.errors)
+    return Report(
+        name=module.NAME,
+        method=result.method,
+        mode=options.mode,
+        stopped=stop.stopped,
+        reason=stop.reason,
+        iterations=result.iterations,
+        seconds=sum(each.result.seconds for each in everyone if each.result),
+        samples=problem.count,
+        cost=result.cost,
+        outputs=column_names(module, module.OUTPUTS),
+        rmse=in_units(result.errors),
+        validation_rmse=held_out,
+        free_run_rmse=free_run,
+        params={name: each.tolist() for name, each in unknowns.params(theta).items()},
+        standard_errors={name: errors[name].tolist() for name in unknowns.free if name in errors},
+        fixed=list(options.fix),
+        weights=weights,
+        indistinguishable=[
+            _names(group, labels) for group in (uncertainty.confounded if uncertainty else [])
+        ],
+        initial_states=[
+            units.state(module).restore(attempt.mode.own_state(state)).tolist()
+            for state in states
+            if state is not None
+        ]
+        or None,
+        notes=[
+            *notes,
+            *_failure_notes(attempt, result),
+            *_search_notes(ranked[0], everyone),
+            *(_rival_notes(ranked) if criterion(options) == "validation" else []),
+            *_identifiability_notes(attempt, uncertainty, labels, weights),
+        ],
+        settings=dict(module.SETTINGS),
+        criterion=criterion(options),
+        candidates=list(map(outcome, ranked)),
+    )
+
+
+def _free_run_rmse(attempt: Attempt, theta: Floats) -> list[float]:
+    """With the module that is already compiled, fed nothing."""
+    mode = attempt.mode
+    records = [
+        replace(mode.feed(replace(free_running(mode.own, each), y=each.y * np.nan)), y=each.y)
+        for each in attempt.task.training
+    ]
+    return Problem(mode.module, records, attempt.unknowns, attempt.problem.loss).rmse(theta)
+
+
+def _weights(attempt: Attempt) -> list[str]:
+    """The parameters that are a net's weights, whose single values tell nobody anything.
+
+    They are drawn at random, or share their letter with some that are, and they are many.
+    """
+    module = attempt.mode.own
+    drawn = {
+        name: prod(shape) for name, shape in module.PARAMS.items() if name not in module.STARTS
+    }
+    if sum(drawn.values()) <= _FEW_WEIGHTS:
+        return []
+    letters = tuple(name[: name.index("_") + 1] for name in drawn if "_" in name)
+    return [
+        name
+        for name, shape in module.PARAMS.items()
+        if drawn.get(name, 0) > 1 or (name.startswith(letters) and (shape or name in drawn))
+    ]
+
+
+def _labels(attempt: Attempt) -> list[str]:
+    """A name for each unknown. The elements of a weight or of a large array share its name."""
+    module, unknowns, weights = attempt.mode.own, attempt.unknowns, _weights(attempt)
+    labels = []
+    for name in unknowns.free:
+        size = unknowns.held[name].size
+        is_lumped = name in weights or size > MOST_ELEMENTS
+        labels += [name] * size if is_lumped else element_names(name, module.PARAMS[name])
+    return labels + ["the initial state"] * (len(unknowns) - len(labels))
+
+
+def _names(group: list[int], labels: list[str]) -> list[str]:
+    return list(dict.fromkeys(labels[k] for k in group))
+
+
+def _failure_notes(attempt: Attempt, result: Result) -> list[str]:
+    """A method can end without complaint at a model that is of no use."""
+    problem, module, options = attempt.problem, attempt.mode.own, attempt.task.options
+    measured = np.concatenate([record.y for record in problem.records]).T
+    advice = "; check the columns and the start" + ", and scale a net's signals" * (
+        bool(_weights(attempt)) and not options.scale
+    )
+    notes = [
+        f"{name} is fitted no better than by its mean{advice}"
+        for name, error, values, weight in zip(
+            column_names(module, module.OUTPUTS),
+            result.errors,
+            measured,
+            problem.loss.weights,
+            strict=True,
+        )
+        if weight and error > 0 and error > 0.99 * np.nanstd(values) > 0
+    ]
+    if result.method in ON_LINE and options.forgetting == 1:
+        with np.errstate(all="ignore"):
+            if result.cost > 1.1 * problem.cost(attempt.unknowns.start):
+                notes.append("the start fitted these data better than the on-line method's result")
+    return notes
+
+
+def _search_notes(winner: Candidate, everyone: list[Candidate]) -> list[str]:
+    rivals = [each for each in everyone if each.settings == winner.settings]
+    if len(rivals) == 1 or not winner.result:
+        return []
+    costs = np.array([each.result.cost for each in rivals if each.result])
+    close = int((costs <= 1.01 * winner.result.cost).sum())
+    notes = [f"{close} of {len(rivals)} starts came within 1% of this cost"]
+    if errors := [each.error for each in rivals if each.error]:
+        notes.append(f"{len(errors)} of the starts failed, the first because {errors[0]}")
+    return notes
+
+
+def _rival_notes(ranked: list[Candidate]) -> list[str]:
+    """Held-out data prefer a needlessly large model about as often as not."""
+    best, *others = [(each.settings, each.result) for each in ranked if each.result]
+    return [
+        f"{', '.join(f'{name}={value}' for name, value in settings.items())} is smaller, and "
+        "within 2% of this loss on the held-out data"
+        for settings, result in others
+        if len(result.theta) < len(best[1].theta)
+        and result.scores["validation"] <= 1.02 * best[1].scores["validation"]
+    ]
+
+
+def _identifiability_notes(
+    attempt: Attempt, found: Uncertainty | None, labels: list[str], weights: list[str]
+) -> list[str]:
+    if not found:
+        is_large = len(attempt.unknowns) > MOST_UNKNOWNS
+        return [f"standard errors are left out above {MOST_UNKNOWNS} unknowns"] * is_large
+    notes = []
+    if attempt.problem.count <= len(labels):
+        notes.append(f"there are {len(labels)} unknowns and only {attempt.problem.count} values")
+    if found.idle:
+        notes.append(
+            f"changing {_listed(found.idle, labels)} has no effect on "
+            "these data, so the fit says nothing there"
+        )
+    groups = {tuple(_names(group, labels)): None for group in found.confounded}
+    named = [group for group in groups if not set(group) <= set(weights)]
+    for group in named:
+        notes.append(
+            f"the data cannot tell {', '.join(group)} apart: they can change together with no "
+            "effect; fix one, or measure more"
+        )
+    if len(named) < len(groups):
+        notes.append("the weights are not unique, as is usual in a net")
+    pairs = [
+        f"{labels[i]} and {labels[j]} ({correlation:+.4f})"
+        for i, j, correlation in sorted(found.correlated, key=lambda pair: -abs(pair[2]))
+        if labels.count(labels[i]) == labels.count(labels[j]) == 1
+        and not {labels[i], labels[j]} & set(weights)
+    ]
+    if pairs:
+        notes.append(f"hard to tell apart, by their correlation: {'; '.join(pairs[:5])}")
+    return notes
+
+
+def _listed(members: list[int], labels: list[str]) -> str:
+    counts = Counter(labels[k] for k in members)
+    return ", ".join(
+        name if n == labels.count(name) else f"part of {name}" for name, n in counts.items()
+    )
