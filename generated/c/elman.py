@@ -520,6 +520,7 @@ KERNEL_SOURCE = r"""/* Compiled once for each use, with one of RUN, TRACE, VJP, 
    and the lanes run along the last axis of its arrays. */
 
 #define _GNU_SOURCE
+#include <math.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdint.h>
@@ -650,7 +651,7 @@ OUTLINE int has_nan(const void *numbers, long count)
 #define NSM_NAN ((real)__builtin_nan(""))
 #define SIGN_BIT ((natural)1 << (8 * REAL_BYTES - 1))
 #define R(number) ((real)(number))
-#define LIBM(name) __builtin_##name
+#define SQUARE_ROOT sqrt
 #define FRACTION_BITS 52
 #define BIAS 1023
 #define LN2_HIGH 0x1.62e42ffp-1 /* short enough that its multiples are exact */
@@ -739,36 +740,13 @@ INLINE vec v_sqrt(vec a)
 {
     real each[LANES] ALIGNED; /* through an array, compilers see that this is one instruction */
     LANES_AT(each) = a;
-    for (int i = 0; i < LANES; i++) each[i] = LIBM(sqrt)(each[i]);
+    for (int i = 0; i < LANES; i++) each[i] = SQUARE_ROOT(each[i]);
     return LANES_AT(each);
 }
 
-#define nsm_exp LIBM(exp)
-#define nsm_log LIBM(log)
-#define nsm_sqrt LIBM(sqrt)
-#define nsm_sin LIBM(sin)
-#define nsm_cos LIBM(cos)
-#define nsm_tan LIBM(tan)
-#define nsm_atan LIBM(atan)
-#define nsm_sinh LIBM(sinh)
-#define nsm_cosh LIBM(cosh)
-#define nsm_abs LIBM(fabs)
-#define nsm_pow LIBM(pow)
-static inline real nsm_tanh(real a) { return v_tanh(splat(a))[0]; }
-static inline real nsm_logistic(real a) { return v_logistic(splat(a))[0]; }
-static inline real nsm_softplus(real a) { return v_softplus(splat(a))[0]; }
-static inline real nsm_gaussian(real a) { return v_gaussian(splat(a))[0]; }
 #define nsm_where(condition, then, otherwise) ((condition) ? (then) : (otherwise))
 #define nsm_isnan(a) ((a) != (a))
-INLINE real nsm_sign(real a) { return a > 0 ? 1 : a < 0 ? -1 : a; }
-INLINE real nsm_min(real a, real b) { return b != b ? b : b < a ? b : a; }
-INLINE real nsm_max(real a, real b) { return b != b ? b : b > a ? b : a; }
-INLINE real nsm_relu(real a) { return a < 0 ? 0 : a; }
-
-INLINE real nsm_regular(real slope, real value)
-{
-    return __builtin_isfinite(slope) || !__builtin_isfinite(value) ? slope : 0;
-}
+static inline real nsm_logistic(real a) { return v_logistic(splat(a))[0]; }
 
 /* In the chain rule 0 times anything is 0. A plain product is right unless a NaN comes of it, and
    only then is the work done again with ABSORBING set. */

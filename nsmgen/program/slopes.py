@@ -1,15 +1,12 @@
-"""The slope of each operation, from SymPy, and the chain rule's product.
-
-SymPy sees only the formulas in `nsmgen.model.functions`, never a user's names or numbers, and its
-results come back through an allow-list.
-"""
+"""The derivative of each operation by its operands, and the chain rule's product."""
 
 from __future__ import annotations
 
-from functools import cache, reduce
-from typing import Any
+from functools import partial, reduce
 
+from nsmgen.model.derivatives import partials
 from nsmgen.model.functions import FUNCTIONS, evaluate
+from nsmgen.model.nodes import Add, Argument, Call, Expression, Number, children
 from nsmgen.program.nodes import Operation, Scalar, call
 
 
@@ -64,62 +61,19 @@ def operand_slopes(operation: Operation, result: Scalar) -> list[tuple[Scalar, S
 
 
 def slope(function: str, position: int, arguments: tuple[Scalar, ...], result: Scalar) -> Scalar:
-    """The slope of a row of `FUNCTIONS` by one of its arguments."""
-    row = FUNCTIONS[function]
-    if row.formula is None:
-        return 0.0
+    """The derivative of a row of `FUNCTIONS` by one of its arguments."""
     values = dict(zip("abc", arguments, strict=False)) | {"y": result}
-    value = _from_sympy(_differentiate(function, "abc"[position]), values)
-    return call("regular", value, result) if row.singular else value
 
+    def lowered(expression: Expression) -> Scalar:
+        match expression:
+            case Number(value):
+                return value
+            case Argument(name):
+                return values[name]
+            case Call(name, parts):
+                return fold(name, *map(lowered, parts))
+        symbol = "+" if isinstance(expression, Add) else "*"
+        return reduce(partial(fold, symbol), map(lowered, children(expression)))
 
-@cache
-def _differentiate(function: str, by: str) -> Any:
-    import sympy  # takes half a second, which a spec with no functions need not wait for
-
-    row = FUNCTIONS[function]
-    symbols = {name: sympy.Symbol(name, real=True) for name in "abcy"}
-    formula = sympy.sympify(row.formula, symbols)
-    derivative = sympy.powsimp(sympy.diff(formula, symbols[by]))
-    if row.rewrite is None:
-        return derivative.xreplace({formula: symbols["y"]})
-    old, new = (sympy.sympify(text, symbols) for text in row.rewrite)
-    # The rewrite of sqrt brings in the magnitude of a result that is never negative.
-    return sympy.factor(derivative.subs(old, new).subs(abs(symbols["y"]), symbols["y"]))
-
-
-def _from_sympy(expression: Any, values: dict[str, Scalar]) -> Scalar:
-    def convert(part: Any) -> Scalar:
-        return _from_sympy(part, values)
-
-    def combine(function: str, parts: Any) -> Scalar:
-        return reduce(lambda left, right: fold(function, left, right), map(convert, parts))
-
-    if expression.is_Symbol:
-        return values[expression.name]
-    if expression.is_Rational:
-        return float(expression)
-    if expression.is_Add:
-        return combine(
-            "+", sorted(expression.args, key=lambda term: term.could_extract_minus_sign())
-        )
-    if expression.is_Mul and expression.could_extract_minus_sign():
-        negative = next((part for part in expression.args if part.is_Add), None)
-        if negative is not None:  # y (1 - y) in place of -y (y - 1)
-            return combine("*", [-expression / negative, -negative])
-        return fold("-", convert(-expression))
-    if expression.is_Mul or (expression.is_Pow and expression.exp == -1):
-        above, below = expression.as_numer_denom()
-        return combine("*", expression.args) if below == 1 else combine("/", (above, below))
-    if expression.is_Pow:
-        base, exponent = expression.args
-        return combine("*", (base, base)) if exponent == 2 else combine("^", expression.args)
-    if expression.is_Relational:
-        return combine(expression.rel_op, expression.args)
-    if expression.is_Piecewise:
-        (then, condition), (otherwise, _) = expression.args
-        return fold("where", convert(condition), convert(then), convert(otherwise))
-    name = type(expression).__name__
-    if name not in FUNCTIONS:
-        raise NotImplementedError(f"SymPy's slope has {name} in it, which is not a built-in")
-    return fold(name, *map(convert, expression.args))
+    value = lowered(partials(function)[position])
+    return call("regular", value, result) if FUNCTIONS[function].singular else value

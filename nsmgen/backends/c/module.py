@@ -7,10 +7,10 @@ import numpy as np
 from nsmgen.backends.c import schedule
 from nsmgen.backends.c.loops import LoopPrinter
 from nsmgen.backends.c.storage import Storage
-from nsmgen.backends.cfamily.scalar import c_function, c_number, functions_called
+from nsmgen.backends.cfamily.definitions import definitions
+from nsmgen.backends.cfamily.scalar import c_number, functions_called
 from nsmgen.backends.interface import environment, render_module
 from nsmgen.backends.names import c_names
-from nsmgen.model.functions import FUNCTIONS
 from nsmgen.model.nodes import Model
 from nsmgen.program.nodes import Array, Block, Machine, arrays_read, arrays_written, select
 from nsmgen.program.tangent import tangent
@@ -18,6 +18,8 @@ from nsmgen.program.tangent import tangent
 CHUNK = 32  # steps; long enough to spread the cost of summing lanes, short enough to stay in cache
 # A compiler's time grows faster than a function's length, so a long step is split into parts.
 LONGEST_STEP, PART = 96, 16  # statements
+# For one number too, the vector code of these is faster than the C library.
+FASTER_AS_VECTORS = {"tanh", "logistic", "softplus", "gaussian"}
 
 
 def render(model: Model, machine: Machine, dtype: str) -> str:
@@ -59,8 +61,9 @@ def render(model: Model, machine: Machine, dtype: str) -> str:
             chunk=CHUNK,
             layouts=[_layout(storage, blocks, dtype) for storage in layouts],
             constants={a: [c_number(v, dtype) for v in vs] for a, vs in machine.constants.items()},
-            libm={c_function(name)[4:]: row for name, row in FUNCTIONS.items() if row.libm},
-            lane_by_lane=[c_function(name)[4:] for name in sorted(called & schedule.LANE_BY_LANE)],
+            functions=definitions(called - FASTER_AS_VECTORS - {"times"}, dtype),
+            lane_by_lane=definitions(called - schedule.VECTOR_CODE, dtype),
+            from_vectors=sorted(called & FASTER_AS_VECTORS),
             taps=taps,
             seeds=seeds,
             n_seeds=n_seeds,

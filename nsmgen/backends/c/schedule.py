@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 from math import ceil, prod
 
 from nsmgen.backends.cfamily.scalar import functions_called
-from nsmgen.model.functions import FUNCTIONS
 from nsmgen.model.whole import ZERO, Range, Whole, extremes
 from nsmgen.program.nodes import (
     Array,
@@ -27,14 +26,9 @@ from nsmgen.program.nodes import (
 
 SHORTEST_VECTOR = 3  # a shorter last axis is not padded, and is left to scalar code
 LONG = 8  # a sum this long is worth partial sums, and an axis this long fills a vector
-# The templates have vector code for every function but these, which go lane by lane through libm.
-LANE_BY_LANE = {name for name, row in FUNCTIONS.items() if row.libm} - {
-    "tanh",
-    "exp",
-    "log",
-    "sqrt",
-    "abs",
-}
+# The templates have vector code for these. Any other function goes lane by lane, by its row's text.
+VECTOR_CODE = {"logistic", "tanh", "softplus", "gaussian", "exp", "log", "sqrt", "abs", "sign"}
+VECTOR_CODE |= {"relu", "min", "max", "where", "isnan", "times", "regular"}
 
 
 @dataclass(frozen=True)
@@ -110,9 +104,7 @@ def fills_lanes(over: Range, terms: Collection[Term]) -> bool:
 
     read = [each for term in terms for each in elements(term.body) if over.index in each.indices]
     called = functions_called((Statement(Element(Array("", (), "temporary")), (), tuple(terms)),))
-    return (
-        extent(over) >= SHORTEST_VECTOR and all(map(loadable, read)) and not called & LANE_BY_LANE
-    )
+    return extent(over) >= SHORTEST_VECTOR and all(map(loadable, read)) and called <= VECTOR_CODE
 
 
 def partial_sums(statement: Statement, tiles: tuple[Tile, ...], lanes: int) -> int:

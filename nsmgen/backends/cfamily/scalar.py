@@ -1,7 +1,8 @@
 """Prints scalars as C expressions, for every back end in the C family.
 
 A built-in prints as a call to `nsm_<name>`, and so do `times`, `regular`, `where`, `isnan` and `^`
-(`nsm_pow`). Infinity and NaN print as `NSM_INF` and `NSM_NAN`. A back end's prelude defines them.
+(`nsm_pow`). Infinity and NaN print as `NSM_INF` and `NSM_NAN`. A back end's prelude defines them,
+mostly from `definitions`.
 """
 
 import math
@@ -81,5 +82,6 @@ def functions_called(*blocks: Block) -> set[str]:
             for argument in scalar.arguments:
                 yield from walk(argument)
 
-    terms = (term for block in blocks for each in statements(block) for term in each.terms)
-    return {function for term in terms for function in walk(term.body)} - {*INFIX, "-"}
+    every = [each for block in blocks for each in statements(block)]
+    called = {function for each in every for term in each.terms for function in walk(term.body)}
+    return (called | {each.mode for each in every}) - {*INFIX, "-", "=", "+="}

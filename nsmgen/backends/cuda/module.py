@@ -5,14 +5,14 @@ Machine -> passes (cuda_passes) -> plans (cuda_schedule) -> text (cuda_kernel, c
 
 import numpy as np
 
-from nsmgen.backends.cfamily.scalar import c_function, c_number
+from nsmgen.backends.cfamily.definitions import definitions
+from nsmgen.backends.cfamily.scalar import c_number, functions_called
 from nsmgen.backends.cuda.gradient import write_gradient
 from nsmgen.backends.cuda.kernel import write_kernel
 from nsmgen.backends.cuda.passes import WARP, make_passes
 from nsmgen.backends.cuda.schedule import Schedule, make_plan, suits_one_thread
 from nsmgen.backends.cuda.text import Context
 from nsmgen.backends.interface import environment, render_module
-from nsmgen.model.functions import FUNCTIONS
 from nsmgen.model.nodes import Model
 from nsmgen.program.nodes import Machine, arrays_written
 
@@ -44,11 +44,12 @@ def render(model: Model, machine: Machine, dtype: str, schedule: Schedule | None
         "widths": widths,
         "lanes": WARP if schedule == "thread" else 1,
     }
+    called = {"max", *functions_called(*vars(machine.step).values())}  # the prelude uses max
     template = environment().get_template("cuda/kernels.cu.j2")
     source = template.render(
         parts,
         dtype=dtype,
-        libm={c_function(name): row for name, row in FUNCTIONS.items() if row.libm},
+        functions=definitions(called, dtype, cuda=True),
         constants={
             context.name(array): [c_number(value, dtype) for value in values]
             for array, values in machine.constants.items()

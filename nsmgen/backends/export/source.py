@@ -15,10 +15,10 @@ from types import ModuleType
 import numpy as np
 from numpy.typing import ArrayLike
 
+from nsmgen.backends.cfamily.definitions import definitions
 from nsmgen.backends.cfamily.scalar import c_comment, c_number, c_scalar, functions_called
 from nsmgen.backends.interface import environment
 from nsmgen.backends.names import Names
-from nsmgen.model.functions import FUNCTIONS
 from nsmgen.model.nodes import Model
 from nsmgen.model.whole import ZERO, Range, Whole
 from nsmgen.program.nodes import (
@@ -70,7 +70,7 @@ def render(model: Model, machine: Machine, reference: ModuleType, stem: str) -> 
     params = reference.init_params()
     known = {array: params[array.name] for array in machine.parameters} | machine.constants
     context = {
-        "c": Printer(machine.headings, dtype.name),
+        "c": Printer(machine.headings, dtype.name, functions_called(forward, adjoint)),
         "comment": c_comment,
         "model": model,
         "prefix": prefix,
@@ -84,7 +84,6 @@ def render(model: Model, machine: Machine, reference: ModuleType, stem: str) -> 
         "stack": dtype.itemsize * sum(prod(_extents(array)) for array in members),
         "constants": {array: known[array] for array in arrays_read(forward) if array in known},
         "initial_state": reference.initial_state(params),
-        "functions": functions_called(forward, adjoint) | {s.mode for s in statements(forward)},
         "forward": forward,
         "adjoint": adjoint,
     }
@@ -138,9 +137,9 @@ def _extents(array: Array) -> tuple[int, ...]:
 class Printer:
     """Values are members of `now`, and adjoints are the same members of `slope`."""
 
-    def __init__(self, headings: Sequence[str], dtype: str) -> None:
+    def __init__(self, headings: Sequence[str], dtype: str, called: set[str]) -> None:
         self._headings, self._dtype = headings, dtype
-        self.suffix = "f" if dtype == "float32" else ""
+        self.functions = definitions(called, dtype)
         # Neither the C library nor the templates claim one small letter, or a final underscore.
         self._names = Names(lambda name: bool(re.fullmatch("[a-z]|.*_", name)), ascii_only=True)
 
@@ -228,12 +227,14 @@ class Printer:
         return c_scalar(scalar, self._element, self._dtype, self._own_way)
 
     def _own_way(self, operation: Operation) -> str | None:
-        row, arguments = FUNCTIONS.get(operation.function), map(self._scalar, operation.arguments)
+        arguments = map(self._scalar, operation.arguments)
         if operation.function == "where":
             return "({} ? {} : {})".format(*arguments)
         if operation.function == "isnan":
             return "isnan({})".format(*arguments)
-        return f"{row.libm}{self.suffix}({', '.join(arguments)})" if row and row.libm else None
+        defined = self.functions.get(operation.function)
+        name = defined and defined.library_name
+        return f"{name}({', '.join(arguments)})" if name else None
 
     def _element(self, element: Element, struct: str = "now") -> str:
         array = element.array
