@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import hashlib
-import importlib.util
+import io
 import linecache
 import os
-import shutil
 import warnings
 from collections.abc import Mapping
 from types import ModuleType
@@ -15,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from nsmgen.support.errors import SpecWarning, UserError
 from nsmgen.support.resources import read_spec
 from nsmgen.support.source_cache import cached_source
+from nsmgen.support.toolchain import can_compile
 
 if TYPE_CHECKING:
     from nsmgen.model.nodes import Model
@@ -71,15 +71,7 @@ def choose_backend(backend: str) -> str:
         return backend
     if backend != "auto":
         raise UserError(f"the back end is {backend!r}; expected auto, {', '.join(BACKENDS)}")
-    found = os.environ.get("CC") or any(map(shutil.which, ("cc", "gcc", "clang")))
-    if found or importlib.util.find_spec("ziglang"):
-        return "c"
-    warnings.warn(
-        "no C compiler was found, so the slower numpy back end is used; "
-        "install gcc or clang, or run `pip install ziglang`",
-        stacklevel=1,  # one place, so that Python shows it once
-    )
-    return "numpy"
+    return "c" if can_compile() else "numpy"
 
 
 def _dtype_name(dtype: Any) -> str:
@@ -124,7 +116,7 @@ def _load(text: str, file: str, backend: str, dtype: Any, settings: Settings) ->
 def _execute(source: str) -> ModuleType:
     # Registering the text lets tracebacks and debuggers show the generated lines.
     file = f"<nsmgen {hashlib.sha256(source.encode()).hexdigest()[:12]}>"
-    linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
+    linecache.cache[file] = (len(source), None, io.StringIO(source).readlines(), file)
     module = ModuleType("model")
     exec(compile(source, file, "exec"), vars(module))
     module.__name__ = module.NAME

@@ -235,4 +235,5 @@ def test_new_copies_and_never_overwrites():
 def test_a_failing_compiler_is_an_error_message(monkeypatch):
     monkeypatch.setenv("CC", "false")
     Path("u.csv").write_text("u\n1\n2\n")
-    assert "Install gcc or clang" in command("run", "lag.nsm", "u.csv", status=1).stderr
+    failed = command("run", "lag.nsm", "u.csv", "--backend", "c", status=1)
+    assert "Install gcc or clang" in failed.stderr

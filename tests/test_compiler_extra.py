@@ -40,6 +40,6 @@ def test_auto_with_no_compiler_on_the_path(before, backend, warnings, tmp_path):
     assert done.returncode == 0, done.stderr
     used, y, du = json.loads(done.stdout)
     assert used == backend
-    assert done.stderr.count("no C compiler was found") == warnings
+    assert done.stderr.count("No C compiler was found") == warnings
     np.testing.assert_allclose(y, json.loads(text)["y"], atol=1e-10)
     np.testing.assert_allclose(du, json.loads(text)["du"], atol=1e-10)

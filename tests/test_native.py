@@ -94,7 +94,7 @@ def test_auto_falls_back_with_a_warning(monkeypatch):
     monkeypatch.delenv("CC", raising=False)
     monkeypatch.setenv("PATH", "")
     monkeypatch.setitem(sys.modules, "ziglang", None)
-    with pytest.warns(UserWarning, match="install gcc or clang"):
+    with pytest.warns(UserWarning, match="Install gcc or clang"):
         assert nsmgen.loads(DOUBLE).BACKEND == "numpy"
 
 
