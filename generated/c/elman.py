@@ -423,46 +423,74 @@ def _jacobian(theta, u, state, lengths, columns, sensitivity):
 
 # Compiling, on first use
 
-_FLAGS = "-O2 -std=gnu11 -shared -fPIC -pthread -ftree-vectorize -ffp-contract=fast".split()
+# These come after the flags in CC, and so undo any that a wrapper script puts first.
+_FLAGS = "-O2 -fno-fast-math -fno-unsafe-math-optimizations -fno-single-precision-constant".split()
+_FLAGS += "-std=gnu11 -shared -fPIC -pthread -ftree-vectorize -ffp-contract=fast".split()
 _FLAGS += "-fno-math-errno -fno-trapping-math -w".split()
+_X86_FLAGS = "-march=native -mprefer-vector-width=512 -mfpmath=sse".split()
+# Flags in CC that are left out: they can change the arithmetic, some for the whole process.
+_UNSAFE = "-O", "-f", "-mfpmath", "-mpc", "-mdaz-ftz", "-mrecip", "-mlong-double"
+_HARMLESS = "-fsanitize", "-fno-sanitize", "-fuse-l", "-fstack-", "-fno-omit-frame-pointer"
+_REQUIRE_IEEE = """\
+#if __FAST_MATH__ || __FINITE_MATH_ONLY__ || __ASSOCIATIVE_MATH__ || __RECIPROCAL_MATH__ \\
+    || __NO_SIGNED_ZEROS__ || __FLT_EVAL_METHOD__ == 2
+#error "the compiler forces -ffast-math or a flag like it, which would change the results"
+#endif
+_Static_assert(sizeof 0.1 == sizeof(double), "the compiler forces -fsingle-precision-constant");
+#line 1
+"""
 _GET_A_COMPILER = "Install gcc or clang, or run `pip install ziglang`; or use the numpy back end."
 
 
 @functools.cache
 def _library(use, wide, absorbing=0):
-    """The part of KERNEL_SOURCE for one use, from the cache or newly compiled."""
-    compiler = _compiler()
-    machine = os.uname().machine
-    native = ["-march=native", "-mprefer-vector-width=512"] if machine == "x86_64" else ["-mcpu=native"]
-    defines = [f"-D{use}=1", f"-DWIDE={wide}", f"-DABSORBING={absorbing}"]
-    command = [*compiler, *_FLAGS, *native, *defines]
-    program = os.stat(compiler[0])
-    identity = KERNEL_SOURCE, command, program.st_size, program.st_mtime, machine, _processor()
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    cache = os.environ.get("NSMGEN_CACHE_DIR") or os.path.join(home, "nsmgen")
-    folder = os.path.join(os.path.abspath(cache), _digest(ascii(identity).encode()))
-    library = _cached(folder) or _compile(command, folder)
+    """The part of KERNEL_SOURCE for one use."""
+    library = _build([f"-D{use}=1", f"-DWIDE={wide}", f"-DABSORBING={absorbing}"])
     if use == "VJP":
         library.nsm_tape_size.argtypes = ctypes.c_long, ctypes.c_long
         library.nsm_tape_size.restype = ctypes.c_size_t
     return library
 
 
-def _compiler():
+def _build(defines):
+    """A library from the cache, or else from the first compiler that works."""
+    if sys.platform == "win32" or not hasattr(os, "uname"):
+        raise RuntimeError("The c back end needs POSIX threads. On Windows, use WSL or numpy.")
+    machine = os.uname().machine
+    flags = [*_FLAGS, *(_X86_FLAGS if machine == "x86_64" else ["-mcpu=native"]), *defines]
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    cache = os.environ.get("NSMGEN_CACHE_DIR") or os.path.join(home, "nsmgen")
+    commands, failures = {}, []
+    for compiler in _compilers():
+        command, program = [*compiler, *flags], os.stat(compiler[0])
+        identity = KERNEL_SOURCE, command, program.st_size, program.st_mtime, machine, _processor()
+        folder = os.path.join(os.path.abspath(cache), _digest(ascii(identity).encode()))
+        if library := _cached(folder):
+            return library
+        commands[folder] = command
+    for folder, command in commands.items():
+        try:
+            return _compile(command, folder)
+        except OSError as error:
+            failures.append(f"{command[0]} could not compile {NAME}. {_GET_A_COMPILER}\n{error}")
+    raise RuntimeError(failures[0] if failures else f"No C compiler was found. {_GET_A_COMPILER}")
+
+
+def _compilers():
     import shlex
     import shutil
 
     if words := shlex.split(os.environ.get("CC", "")):
         if not (program := shutil.which(words[0])):
             raise RuntimeError(f"CC names {words[0]!r}, which was not found. {_GET_A_COMPILER}")
-        return [program, *words[1:]]
-    if program := shutil.which("cc") or shutil.which("gcc") or shutil.which("clang"):
-        return [program]
+        kept = [w for w in words[1:] if w.startswith(_HARMLESS) or not w.startswith(_UNSAFE)]
+        yield [program, *(word for word in kept if not word.endswith("crtfastmath.o"))]
+        return
+    yield from ([program] for name in ("cc", "gcc", "clang") if (program := shutil.which(name)))
     import importlib.util
 
     if importlib.util.find_spec("ziglang"):
-        return [sys.executable, "-m", "ziglang", "cc"]
-    raise RuntimeError(f"{NAME} needs a C compiler, and none was found. {_GET_A_COMPILER}")
+        yield [sys.executable, "-m", "ziglang", "cc"]
 
 
 def _processor():
@@ -497,11 +525,10 @@ def _compile(command, folder):
     with tempfile.TemporaryDirectory(prefix="nsmgen-") as scratch:
         source, built = os.path.join(scratch, "kernel.c"), os.path.join(scratch, "kernel.so")
         with open(source, "w") as file:
-            file.write(KERNEL_SOURCE)
+            file.write(_REQUIRE_IEEE + KERNEL_SOURCE)
         result = subprocess.run([*command, source, "-o", built, "-lm"], capture_output=True)
         if result.returncode or not os.path.exists(built):
-            said = result.stderr.decode(errors="replace")[-2000:]
-            raise RuntimeError(f"{command[0]} could not compile {NAME}. {_GET_A_COMPILER}\n{said}")
+            raise OSError(result.stderr.decode(errors="replace")[-2000:])
         with open(built, "rb") as file:
             code = file.read()
         try:
