@@ -1,5 +1,7 @@
 import os
+import shlex
 import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +12,12 @@ def pytest_configure(config):
         folder = tempfile.TemporaryDirectory(prefix="nsmgen-tests-")
         config.add_cleanup(folder.cleanup)
         os.environ["NSMGEN_CACHE_DIR"] = folder.name
+
+
+@pytest.fixture
+def quick_cc(monkeypatch):
+    """C is compiled without optimisation, for tests that build a great deal of it."""
+    monkeypatch.setenv("CC", shlex.quote(str(Path(__file__).with_name("quick-cc"))))
 
 
 @pytest.fixture(params=["numpy", "c"])

@@ -15,7 +15,6 @@ from derivative_checks import width
 
 from nsmgen.api import load_from_model
 from nsmgen.check.reading import read_model
-from nsmgen.compiler import generate_source
 from nsmgen.support.errors import SpecError
 
 ROOT = Path(__file__).parents[1]
@@ -38,7 +37,7 @@ TERMS = [
 ]  # fmt: skip
 TIMES = ["t", "t+1", "t-1", "t-3", "t-d", "t-d-1", "t-2d", "t-9+d", "t+1-d", "t-n_X", "-1", "0"]
 SEEDS = range(*map(int, os.environ.get("NSMGEN_TEST_SEEDS", "0:300").split(":")))
-CHUNK = 100
+CHUNK = 50
 MOST_NUMBERS_TO_RUN = 10**5
 
 
@@ -91,22 +90,31 @@ def mutant(seed):
     return text
 
 
-def compiles(text):
+def assert_alike(*arrays):
+    """After a division by zero, the order of a sum decides between an infinity and a NaN."""
+    got, want = (np.where(np.isfinite(each), each, np.nan) for each in arrays)
+    np.testing.assert_allclose(got, want, rtol=1e-9, atol=1e-12)
+
+
+def compiles(text, batch):
     try:
         model = read_model(text)
     except SpecError as error:
         assert 1 <= error.line <= text.count("\n") + 1
         assert str(error).startswith("error: ")
         return False
-    compile(generate_source(model, "c", "float64"), "mutant", "exec")
-    module = load_from_model(model, "numpy")
+    module, native = (load_from_model(model, backend) for backend in ("numpy", "c"))
     sizes = [np.prod(shape) for shape in (*module.PARAMS.values(), *module.SIGNALS.values())]
     if sum(sizes) + width(module.STATE) < MOST_NUMBERS_TO_RUN:
-        u = np.full((2, 3, width(module.INPUTS)), 0.5)
+        u = np.full((batch, 3, width(module.INPUTS)), 0.5)
         y, _, pullback = module.vjp(module.init_params(), u)
-        assert y.shape == (2, 3, width(module.OUTPUTS))
-        assert pullback(np.ones_like(y))[1].shape == u.shape
+        assert y.shape == (batch, 3, width(module.OUTPUTS))
+        du = pullback(np.ones_like(y))[1]
+        assert du.shape == u.shape
         np.testing.assert_allclose(module.run(module.init_params(), u)[0], y)
+        native_y, _, pullback = native.vjp(module.init_params(), u)
+        assert_alike(native_y, y)
+        assert_alike(pullback(np.ones_like(y))[1], du)
     return True
 
 
@@ -118,11 +126,11 @@ def deadline():
 
 
 @pytest.mark.parametrize("first", SEEDS[::CHUNK])
-def test_a_mutant_compiles_or_is_refused(first, deadline):
+def test_a_mutant_compiles_or_is_refused(first, deadline, quick_cc):
     outcomes = set()
     for seed in range(first, first + CHUNK):
         try:
-            outcomes.add(compiles(mutant(seed)))
+            outcomes.add(compiles(mutant(seed), batch=16 if seed % 2 else 1))
         except Exception as error:
             raise AssertionError(f"seed {seed}:\n{mutant(seed)}") from error
     assert outcomes == {True, False}

@@ -51,6 +51,7 @@ def test_adjoint_tangent_and_differences_agree(seed):
     assert_close(np.einsum("btyp,bty->p", found["jacobian"], dy), found["dparams"], 1e-10)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("seed", seeds(6))
 def test_the_back_ends_agree(seed):
     reference, native = (nsmgen.loads(random_spec(seed), backend=b) for b in ("numpy", "c"))

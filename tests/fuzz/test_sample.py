@@ -1,0 +1,70 @@
+"""A seeded sample of what `python tests/fuzz` does, and proof that it can fail."""
+
+import ast
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from fuzz.tree import text
+from fuzz.trials import plan
+from fuzz.worker import Worker
+from fuzz.writer import random_tree
+
+HERE = Path(__file__).parent
+ROOT = HERE.parents[1]
+
+
+@pytest.fixture(scope="module")
+def worker():
+    with closing(Worker()) as worker:
+        yield worker
+
+
+def check(worker, seed, *backends):
+    spec = random_tree(seed)
+    failures, _ = worker.attempt_all(spec, [plan(spec, seed, backend) for backend in backends])
+    command = f"python tests/fuzz --seed {seed} --count 1 --backends {','.join(backends)}"
+    assert not any(failures), f"{failures}\n{text(spec)}\nTo shrink it: {command} --optimised 0"
+
+
+@pytest.mark.parametrize("seed", range(36))
+def test_numpy_and_c_agree_with_the_interpreter(worker, seed):
+    check(worker, seed, "numpy", "c", *["export"] * (seed % 6 == 0))
+
+
+@pytest.mark.skipif(
+    sys.platform != "linux" or not shutil.which("g++"), reason="needs Linux and g++"
+)
+@pytest.mark.parametrize("seed", range(36, 44))
+def test_cuda_agrees_with_the_interpreter(worker, seed):
+    check(worker, seed, "cupy")
+
+
+@pytest.mark.parametrize("name", ["tree", "writer", "interpreter", "reference", "calls"])
+def test_the_interpreter_shares_no_code_with_the_compiler(name):
+    nodes = ast.walk(ast.parse((HERE / f"{name}.py").read_text(encoding="utf-8")))
+    imports = [ast.unparse(node) for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
+    assert imports and not [line for line in imports if "nsmgen" in line or "trials" in line]
+
+
+def test_a_planted_fault_is_found_and_shrunk(tmp_path):
+    for folder in "nsmgen", "templates":
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    table = tmp_path / "nsmgen/model/functions.py"
+    table.write_text(table.read_text(encoding="utf-8").replace("np.cos", "np.sinc"), "utf-8")
+    result = subprocess.run(
+        [sys.executable, HERE, "--backends", "numpy", "--failures", "1"],
+        env=os.environ | {"PYTHONPATH": str(tmp_path)},
+        capture_output=True,
+        encoding="utf-8",
+    )
+    assert result.returncode == 1, result.stderr
+    equations = result.stdout.split("\n\n")[2]
+    assert "cos(" in equations or "sin(" in equations  # the one is the other's derivative
+    assert len(equations) < 60, result.stdout
+    assert "Repeat with: python tests/fuzz --seed" in result.stdout
