@@ -6,7 +6,11 @@ from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
 
 import nsmgen
+from nsmgen.api import load_from_model
 from nsmgen.check.reading import read_model
+from nsmgen.model.text import spec_text
+from nsmgen.rewrite.canonical import canonical_form
+from nsmgen.rewrite.forcing import NEVER, force
 from nsmgen.rewrite.integrate import integrate
 
 PENDULUM = """
@@ -133,3 +137,68 @@ def test_a_model_with_no_differential_equation_is_left_alone():
 def test_a_step_that_needs_the_future_is_refused(lines, cause):
     with pytest.raises(nsmgen.SpecError, match=cause):
         nsmgen.loads(f"input u\nstate x\noutput y\n{lines}", backend="numpy")
+
+
+OBSERVERS = [
+    "state x\noutput y\ny = x^3 + x\nx' = u - x + 2 (YM - y)",
+    "state x\nhidden e\noutput y\ninit x = 1\ny = x\ne = tanh(YM)\nx' = u - e",
+    "output y\ninit y[0] = 1\ny' = u - YM[t-1] - 0.5 YM[t-2]",
+    "state x\noutput y\ny = x\nx' = u - x + 2 (YM[t-1] - y[t-1])",
+    "output y[2]\ny_1' = u - YM_2\ny_2' = sum_{d=0}^{2} YM_1[t-d] / 3 - y_2",
+    "output y, x\ny = u^2\nx' = YM - x",
+    "output y, x\ny = u^2\nx' = sum_{d=0}^{1} YM[t-d] - x",
+    "output y, x\ny[t+1] = x\nx' = u - YM",
+]
+
+
+@pytest.mark.parametrize(
+    "how", ["rk4 step 0.3", "euler step 0.3 substeps 3", "heun step 1 hold linear"]
+)
+@pytest.mark.parametrize("lines", OBSERVERS)
+def test_a_measurement_that_is_missing_is_the_output_at_every_stage(lines, how):
+    head = f"input u\nintegrate {how}\n"
+    text = f"{head}input ym measures y\n{lines.replace('YM', 'ym')}"
+    if "linear" in how and lines in [OBSERVERS[k] for k in (0, 1, 4)]:
+        with pytest.raises(nsmgen.SpecError, match="a cycle"):
+            read_model(text)
+        return
+    u = np.c_[U, np.full((len(U), 2 if "y[2]" in lines else 1), np.nan)]
+    free = simulate(head + lines.replace("YM", "y"))
+    assert_allclose(simulate(text, u), free, atol=1e-13)
+    assert_allclose(
+        simulate(canonical_form(read_model(text), exact=True).text, u), free, atol=1e-12
+    )
+
+
+OBSERVER = (
+    "param k = 2\ninput u, ym measures x\noutput x\nintegrate heun step 0.5\nx' = u + k (ym - x)"
+)
+MEASURED = np.where(np.arange(12) % 3 == 2, np.nan, np.arange(12) / 10)
+
+
+def test_a_given_measurement_is_held_even_where_it_equals_the_output(backend):
+    module = nsmgen.loads(OBSERVER, backend=backend)
+    want = heun(lambda x, t, end, xs: U[t] + 2 * np.nan_to_num(MEASURED[t] - x))
+    y, _, pullback = module.vjp({"k": 2}, np.c_[U, MEASURED])
+    assert_allclose(y, want, atol=1e-13)
+    above, below = (module.run({"k": 2 + h}, np.c_[U, MEASURED])[0].sum() for h in (1e-6, -1e-6))
+    assert_allclose(pullback(np.ones_like(y))[0]["k"], (above - below) / 2e-6, rtol=1e-6)
+
+
+def test_a_measurement_that_teacher_forcing_withholds_is_missing():
+    module = load_from_model(force(read_model(OBSERVER)).model, "numpy")
+    clock, ym = np.arange(12), np.arange(12) / 10
+    due = np.where(np.isnan(MEASURED), NEVER, clock + 1)
+    want = simulate(OBSERVER, np.c_[U, MEASURED])
+    assert_allclose(module.run({"k": 2}, np.c_[U, ym, ym, due, clock])[0], want, atol=1e-13)
+
+
+def test_a_spec_can_ask_whether_a_measurement_is_missing(backend):
+    text = "param missing = 5\ninput ym measures y\noutput y[2], z[2]\ny = 1\n"
+    model = read_model(text + "z = where(missing(ym), missing, ym)")
+    assert read_model(spec_text(model)) == model
+    y = load_from_model(model, backend).run({"missing": 5}, [[np.nan, 1], [3, np.nan]])[0]
+    assert y[:, 2:].tolist() == [[5, 1], [3, 5]]
+    for wrong in "ym[t-1]", "y", "2 ym":
+        with pytest.raises(nsmgen.SpecError, match="only a measurement"):
+            read_model(f"{text}z = where(missing({wrong}), 1, 0)")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal
+from typing import Literal, cast
 
 from nsmgen.check.indices import Axis, Indices
 from nsmgen.check.powers import base_and_exponent, looks_transposed
@@ -242,10 +242,21 @@ class Reader:
 
     def condition(self, node: tree.Node) -> Value:
         test = tree.unbracketed(node)
+        if isinstance(test, tree.Name) and test.name == "missing" and test.arguments:
+            return self.missing(test, test.arguments.items)
         if not isinstance(test, tree.Comparison):
             raise Refusal("this is not a comparison", node.span, f"write {_WHERE}, with < <= > >=")
         sides = self.values([test.left, test.right])
         return elementwise(self.scope, partial(Call, test.operator), sides, node.span)
+
+    def missing(self, node: tree.Name, items: Sequence[tree.Node]) -> Value:
+        self.check_count(node, 1, "missing(ym)")
+        value, read = self.value(items[0]), items[0]
+        signal = self.scope.signals.get(read.name) if isinstance(read, tree.Name) else None
+        if not (signal and signal.measures) or delay_of(self.indices, cast(tree.Name, read)).terms:
+            hint = "declare `input ym measures y`; to know it later, keep it in a hidden signal"
+            raise Refusal("only a measurement at [t] can be missing", read.span, hint)
+        return elementwise(self.scope, partial(Call, "missing"), [value], node.span)
 
     def softmax(self, vector: Value, span: Span) -> Value:
         if len(vector.shape) != 1:

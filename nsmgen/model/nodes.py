@@ -54,7 +54,10 @@ class Product:
 
 @dataclass(frozen=True)
 class Call:
-    """A row of `functions.FUNCTIONS`: a built-in, or `-` (unary), `/`, `^`, `<`, ..."""
+    """A row of `functions.FUNCTIONS`: a built-in, or `-` (unary), `/`, `^`, `<`, ...
+
+    The condition of a `where` may also be `missing`, of one Read of a measurement at `[t]`.
+    """
 
     function: str
     arguments: tuple[Expression, ...]
@@ -228,6 +231,14 @@ def children(expression: Expression) -> tuple[Expression, ...]:
         case Sum(_, body) | Softmax(_, body):
             return (body,)
     return ()
+
+
+def walk(expression: Expression) -> Iterator[Expression]:
+    """The expression and all its parts, each before its own parts."""
+    waiting = [expression]
+    while waiting:
+        yield (node := waiting.pop())
+        waiting += reversed(children(node))
 
 
 def map_children(expression: Expression, change: Callable[[Expression], Expression]) -> Expression:

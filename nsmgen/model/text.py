@@ -140,6 +140,8 @@ class Printer:
                 return self.power(base, exponent), Binding.POWER
             case Call(symbol, (left, right)) if symbol in COMPARISONS:
                 return self.comparison(symbol, self.text(left), self.text(right)), Binding.ADDITION
+            case Call("missing", arguments):  # no declaration hides it
+                return self.applied(self.name("missing"), arguments), Binding.ATOM
             case Call(function, arguments):
                 return self.built_in(function, arguments)
             case Apply(function, arguments):

@@ -72,7 +72,10 @@ class Scope:
 class Lowering:
     """Collects the statements of one program, an assignment at a time."""
 
-    def __init__(self, model: Model, arrays: Mapping[str, Array]) -> None:
+    def __init__(
+        self, model: Model, arrays: Mapping[str, Array], inputs: Mapping[str, Array] | None = None
+    ) -> None:
+        self._inputs = inputs or {}  # as they are given, with NaN for a missing measurement
         self.block: list[Statement | Loop] = []
         self._model, self._arrays = model, arrays
         self._definitions = {definition.name: definition for definition in model.definitions}
@@ -152,6 +155,8 @@ class Lowering:
                 return self._softmax(expression, scope)
             case Call("-", (operand,)):
                 return fold("-", self._value(operand, scope))
+            case Call("missing", (Read(name, subscripts),)):
+                return call("isnan", Element(self._inputs[name], scope.positions(subscripts)))
             case Call("where", (condition, *branches)):
                 values = [self._value(branch, scope) for branch in branches]
                 return fold("where", self._scalar(condition, scope), *values)

@@ -52,7 +52,7 @@ def derive(model: Model, headings: tuple[str, ...]) -> Machine:
 
 
 def _step(model: Model, arrays: dict[str, Array], inputs: dict[str, Array]) -> Block:
-    lowering = Lowering(model, arrays)
+    lowering = Lowering(model, arrays, inputs)
     parts: dict[str, list[int]] = {signal.name: [] for signal in model.signals}
     for number, equation in enumerate(model.equations):
         parts[equation.target].append(number)

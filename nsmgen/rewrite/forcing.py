@@ -64,6 +64,10 @@ def force(model: Model) -> Forced:
         too_new = (ZERO, -ONE) if is_urgent else (-ONE,)
 
         def visit(expression: Expression) -> Expression:
+            match expression:
+                case Call("missing", (Read() as read,)) if not is_urgent:
+                    fed.add(read.name)
+                    return Call(">", (replace(read, name=due[read.name]), now))
             if isinstance(expression, Read) and expression.name in columns:
                 delay = expression.delay.substitute(model.size_values)
                 return expression if delay in too_new else feed(expression, now)

@@ -28,7 +28,7 @@ from nsmgen.model.nodes import (
     map_children,
 )
 from nsmgen.model.timing import signal_reads, stored_depths
-from nsmgen.model.whole import ONE, Range, extremes
+from nsmgen.model.whole import ONE, ZERO, Range, extremes
 
 
 @dataclass(frozen=True)
@@ -86,10 +86,13 @@ class _Integrator:
             if equation.differential or not model.signal[equation.target].ahead:
                 for read, newest, oldest in signal_reads(model, equation):
                     signal = model.signal[read.name]
-                    if newest <= signal.ahead <= oldest or signal.role == "input":
-                        sources[equation.target].add(read.name)
+                    is_current = newest <= signal.ahead <= oldest
+                    names = [read.name] if is_current or signal.role == "input" else []
+                    names += [signal.measures] if is_current and signal.measures else []
+                    for name in names:
+                        sources[equation.target].add(name)
                         if not equation.differential:
-                            readers[read.name].add(equation.target)
+                            readers[name].add(equation.target)
         inputs = [each.name for each in model.signals if self.linear and each.role == "input"]
         self.follow_state = _reachable(self.integrated, readers)
         moving = self.follow_state | _reachable(inputs, readers)
@@ -133,7 +136,9 @@ class _Integrator:
         model = self.model
         inits = [init for init in model.inits if init.target == name]
         first = [init for init in inits if self.time_of(init) in (None, 0)]
-        if any(init.time is not None for init in inits) and stored_depths(model)[name] > 1:
+        depths = stored_depths(model)
+        is_measured_late = any(s.measures == name and depths[s.name] for s in model.signals)
+        if any(init.time is not None for init in inits) and (depths[name] > 1 or is_measured_late):
             # x[0] and x[-1] differ, and both are read as the value one step back.
             self.inits += [init for init in inits if self.time_of(init) != 0]
             bodies = [_element(Read(name), part) for part in self.parts[name]]
@@ -208,17 +213,31 @@ class _Integrator:
     def at_stage(self, node: Expression, ranges: tuple[Range, ...], stage: Stage) -> Expression:
         if isinstance(node, Sum | Softmax):
             ranges = (*ranges, node.over)
+        if isinstance(node, Call) and node.function == "missing":
+            return node
         if not isinstance(node, Read) or node.name not in self.model.signal:
             return map_children(node, lambda child: self.at_stage(child, ranges, stage))
 
-        held = replace(node, delay=node.delay + int(self.linear))
-        if self.linear and self.model.signal[node.name].role == "input":
-            return _between(held, node, stage.fraction)
-        sizes = self.model.size_values
+        signal, sizes = self.model.signal[node.name], self.model.size_values
         least, most = extremes(node.delay.substitute(sizes), (r.substitute(sizes) for r in ranges))
-        if node.name not in stage.values or not least <= 0 <= most:
+        held = replace(node, delay=node.delay + int(self.linear))
+        if self.linear and signal.role == "input":
+            between = _between(held, node, stage.fraction)
+            if not signal.measures:
+                return between
+            output = replace(node, name=signal.measures)
+            # A past measurement that was missing is stored as the output's own value.
+            unmeasured = Call(
+                "<=", (Call("abs", (Add((node, Call("-", (output,)))),)), Number(0.0))
+            )
+            test = _missing(node) if most == 0 else unmeasured
+            return Call("where", (test, self.at_stage(output, ranges, stage), between))
+        value = stage.values.get(signal.measures or node.name)
+        if not value or not least <= 0 <= most:
             return held
-        moving = replace(stage.values[node.name], subscripts=node.subscripts, span=node.span)
+        moving: Expression = replace(value, subscripts=node.subscripts, span=node.span)
+        if signal.measures:  # a missing one moves with the output, and a given one is held
+            moving = Call("where", (_missing(node), moving, replace(node, delay=ZERO)))
         if least == most:
             return moving
         # Of several taps, only the one with no delay moves: this range is empty for the others.
@@ -255,6 +274,10 @@ def _reachable(starts: Iterable[str], edges: Mapping[str, set[str]]) -> set[str]
             found.add(name)
             waiting += edges.get(name, ())
     return found
+
+
+def _missing(measurement: Read) -> Expression:
+    return Call("missing", (replace(measurement, delay=ZERO),))
 
 
 def _element(whole: Read, part: Equation) -> Expression:

@@ -43,6 +43,8 @@ def fold_scaling(model: Model, units: Mapping[str, Units]) -> Model:
         model = replace(model, constants=model.constants + added)
 
     def standardised(expression: Expression) -> Expression:
+        if isinstance(expression, Call) and expression.function == "missing":
+            return expression
         if isinstance(expression, Read) and expression.name in units:
             name, at = expression.name, expression.subscripts
             centred = Add((expression, Call("-", (Read(mean[name], at),))))

@@ -52,11 +52,16 @@ def marked(read: Read, mark: Mark) -> Marked:
 
 def holds(comparison: Expression) -> Expression:
     """1 if the comparison is true, and else 0."""
+    match comparison:
+        case Call("missing", (Read() as read,)):
+            return marked(read, "missing")
     return Call("holds", (comparison,))
 
 
 def fails(comparison: Expression) -> Expression:
     assert isinstance(comparison, Call)
+    if comparison.function == "missing":
+        return total([UNIT, negated(holds(comparison))])
     return holds(replace(comparison, function=OPPOSITES[comparison.function]))
 
 

@@ -88,7 +88,7 @@ class Problem:
                 program.at_most(start[source], stop[name], -age)
             if name in latencies:  # nothing stored depends on an input that is yet to come
                 program.at_most(self.first_computed(node), ORIGIN, latencies[name])
-            if node.kind == "input":
+            if node.kind == "input" or node.tests_for_missing:  # these are known only at the time
                 program.at_most(ORIGIN, stop[name])
             if node.is_named and node.owner.role == "output":
                 program.at_most(start[name], ORIGIN, -node.owner.ahead)

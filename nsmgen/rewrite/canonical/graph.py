@@ -28,6 +28,7 @@ from nsmgen.model.nodes import (
     Sum,
     map_children,
     reads,
+    walk,
 )
 from nsmgen.model.whole import ONE, ZERO, Whole
 from nsmgen.rewrite.canonical.indices import (
@@ -58,6 +59,11 @@ class Node:
     @property
     def is_named(self) -> bool:
         return self.kind in ("input", "signal")
+
+    @property
+    def tests_for_missing(self) -> bool:
+        parts = (part for each in self.equations for part in walk(each.body))
+        return any(isinstance(part, Call) and part.function == "missing" for part in parts)
 
     @property
     def terms(self) -> tuple[Expression, ...]:
@@ -164,6 +170,8 @@ class _Builder:
         if len(terms := terms_of(expression)) > 1:
             return self.sum([self.cut(term, scope) for term in terms], scope)
         match expression:
+            case Call("missing"):
+                return expression
             case Read(name, subscripts, delay):
                 read = Read(name, subscripts, delay + int(self.model.signal[name].ahead))
                 return read if self.is_whole(read, scope) else self.node(read, scope)

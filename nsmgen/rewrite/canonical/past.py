@@ -252,6 +252,8 @@ def _tidy(expression: Expression) -> Expression:
             return NOTHING
         case Sum(_, Number(0.0)):
             return NOTHING
+        case Call("where", (Call("missing"), then, _)):  # nothing is measured before the start
+            return then
         case Call(function, (Number(0.0), *_)) if function in KEEP_ZERO:
             return NOTHING
     return expression
