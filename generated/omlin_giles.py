@@ -18,6 +18,7 @@ input  u[n_U]
 state  x[n_X]
 output y[n_Y]
 def    g(a) = logistic(a)
+init   x_1 = 1    # from 0, the first symbol would be multiplied away
 
 x_i[t] = g(sum_j sum_k W^{xxu}_{ijk} x_j[t-1] u_k[t] + W^x_i)
 y_i[t] = g(sum_j sum_k W^{yxu}_{ijk} x_j[t-1] u_k[t] + W^y_i)
@@ -131,6 +132,11 @@ def _tangent(values, derivatives, times, dot, einsum, T, columns, batch):
 _PASTS = {"x_past": (1, 4)}
 
 
+def _start_forward(values, T=1, batch=1):
+    x_past = values["x_past"]
+    x_past[..., :, 0] = 1.0
+
+
 def _pasts(flat):
     """Views of the stored signals in an array whose last axis is a state."""
     return _cut(flat, _PASTS)
@@ -139,6 +145,9 @@ def _pasts(flat):
 def _start(theta):
     """The state that `init` gives, and the values met on the way to it."""
     state, values = np.zeros((1, 1, _N_STATE), DTYPE), {}
+    values |= _CONSTANTS | _pasts(state)
+    with np.errstate(all="ignore"):
+        _start_forward(values)
     return state[0, 0], values
 
 
