@@ -181,3 +181,23 @@ def test_the_command():
     assert show("elman", "--format", "dot").stdout.startswith('digraph "elman"')
     assert show("elman", "--format", "dot", "--gradients").exit_code == 2
     assert show("elmann").exit_code == 1
+
+
+UNITS = "25 °C ± 3 ℃, 4 µm/s², 1 kΩ·m⁻¹, CO₂ ≤ 5‰, ½ × 10³ → ∞, Å, ẋ, x̂, Şahin, 3 € …"
+
+
+def test_symbols_in_a_comment_have_a_spelling_in_latex():
+    page = model_document(read_model(f"# {UNITS}\noutput y\ny = 1"))
+    assert "[U+" not in page
+    assert r"{00B0}{\ensuremath{{}^\circ}}" in page and r"{00B5}{{\ensuremath{\mu}}}" in page
+
+
+@needs("pdflatex")
+def test_pdflatex_takes_any_character_in_a_comment(tmp_path):
+    blocks = range(0xA1, 0x400), range(0x1E00, 0x2330), range(0x3380, 0x33E0)
+    comment = " ".join(chr(code) for block in blocks for code in block)
+    page = model_document(read_model(f"# {UNITS} {comment}\noutput y\ny = 1"))
+    (tmp_path / "all.tex").write_text(page, encoding="utf-8")
+    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-draftmode", "all.tex"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
+    assert done.returncode == 0, done.stdout[-2000:]

@@ -3,41 +3,22 @@
 from __future__ import annotations
 
 import re
-import unicodedata
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from nsmgen.model.nodes import Argument, Expression, Model, Read, Weight
 from nsmgen.model.text import Binding, Printer, number_text
 from nsmgen.model.whole import ONE, Range, Whole
+from nsmgen.show.symbols import ACCENTED, ESCAPES, GREEK, stand_in
 
 Row = tuple[str, str]
 LINE = 72  # about as many symbols as fit across the page
 
-_LOWER = (
-    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "
-    "upsilon phi chi psi omega"
-)
-_UPPER = "Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
-GREEK = {
-    unicodedata.lookup(f"GREEK {case} LETTER {name.replace('ambd', 'amd').upper()}"): name
-    for case, names in (("SMALL", _LOWER), ("CAPITAL", _UPPER))
-    for name in names.split()
-}
 OPERATORS = {"atan": r"\arctan"} | {
     name: f"\\{name}"
     for name in ("exp", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh", "min", "max", "pi")
 }
 RELATIONS = {"<=": r"\le", ">=": r"\ge"}
-ESCAPES = {character: f"\\{character}" for character in "#$%&_{}"} | {
-    "\\": r"\textbackslash{}",
-    "^": r"\textasciicircum{}",
-    "~": r"\textasciitilde{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-}
-ACCENTED = "ÀÁÂÃÄÅÆÇÈÉÊËÌÍÎÏÑÒÓÔÕÖØÙÚÛÜÝßàáâãäåæçèéêëìíîïñòóôõöøùúûüýÿČčĚěŁłŃńŐőŘřŠšŽž–—‘’“”"
 PREAMBLE = r"""\documentclass{article}
 \usepackage[margin=25mm]{geometry}
 \usepackage{amsmath}
@@ -78,8 +59,7 @@ def document(model: Model, parts: Iterable[str]) -> str:
     foreign = sorted({each for each in body if not each.isascii() and each not in ACCENTED})
     stand_ins = "".join(
         rf"\ifdefined\Umathcode\else\DeclareUnicodeCharacter{{{ord(each):04X}}}"
-        + (rf"{{\ensuremath{{\{GREEK[each]}}}}}" if each in GREEK else f"{{[U+{ord(each):04X}]}}")
-        + "\\fi\n"
+        f"{{{stand_in(each)}}}\\fi\n"
         for each in foreign
     )
     return f"{PREAMBLE}{stand_ins}\\begin{{document}}\n{body}\n\\end{{document}}\n"
