@@ -15,6 +15,7 @@ from nsmgen.check.equations import (
     read_equation,
     read_init,
 )
+from nsmgen.check.first_sample import warn_of_lost_first_sample
 from nsmgen.check.inits import ordered_inits
 from nsmgen.check.integration import read_integration
 from nsmgen.check.parts import ordered_parts
@@ -154,13 +155,15 @@ def _check_whole(
         with scope.attempt():
             if signal.name in settled:
                 inits += ordered_inits(scope, signal, by_signal[signal.name])
-    if not scope.mistakes:
-        depths = stored_depths(model)
+    depths = stored_depths(model)
+    if not any(mistake.limit for mistake in scope.mistakes):
         with scope.attempt():
             usage.check_total(scope, depths)
+    model = replace(model, equations=tuple(equations), inits=tuple(inits))
+    if not scope.mistakes:
+        warn_of_lost_first_sample(scope, model, depths)
         usage.warn_of_unused(scope)
         usage.warn_of_idle_inits(
             scope, model, depths, [w for w in written if w.whole.target in settled]
         )
-    warnings = tuple(sorted(scope.warnings, key=lambda each: each.span))
-    return replace(model, equations=tuple(equations), inits=tuple(inits), warnings=warnings)
+    return replace(model, warnings=tuple(sorted(scope.warnings, key=lambda each: each.span)))

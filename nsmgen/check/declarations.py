@@ -36,7 +36,7 @@ from nsmgen.model.whole import Whole
 from nsmgen.syntax import tree
 from nsmgen.syntax.letters import weight_name, weight_text
 from nsmgen.syntax.scan import BUILT_IN_NAMES
-from nsmgen.syntax.tree import Declaration, Refusal
+from nsmgen.syntax.tree import Declaration, PastLimit, Refusal
 
 Role = Literal["input", "output", "state", "hidden"]
 
@@ -166,7 +166,8 @@ def _size(scope: Scope, declaration: Declaration, settings: Settings) -> None:
     if value != int(value) or not 1 <= value <= MOST_NUMBERS:
         rule = "a positive whole number" if value <= MOST_NUMBERS else "at most 2^31, the limit"
         hint = "use `const` for other numbers" if value <= MOST_NUMBERS else ""
-        raise Refusal(f"a size is {rule}, but {name} is {value:.10g}", node.span, hint)
+        refusal = Refusal if value <= MOST_NUMBERS else PastLimit
+        raise refusal(f"a size is {rule}, but {name} is {value:.10g}", node.span, hint)
     if derived and (expanded := _polynomial(scope, node)):
         scope.derived_sizes[name] = expanded
     scope.sizes[name] = Size(name, int(value), expression if derived else None)
@@ -195,7 +196,7 @@ def _shape(scope: Scope, declaration: Declaration) -> Shape:
         shape = tuple(_axis(scope, declaration, item) for item in declaration.shape.items)
     if len(shape) > MOST_AXES:
         message = f"an array has at most {MOST_AXES} axes, which is the limit"
-        raise Refusal(message, declaration.name.span)
+        raise PastLimit(message, declaration.name.span)
     return shape
 
 
@@ -248,7 +249,7 @@ def _started(
     start: Array | None = None
     bounds = known_bounds(scope, declaration.bounds) if declaration and declaration.bounds else None
     if declaration and declaration.value:
-        start = known_array(scope, declaration.value)
+        start = known_array(scope, declaration.value, parameter.shape)
     if name in settings:
         start = settings.start(name, scope.extents(parameter.shape))
     if not start:
@@ -266,7 +267,7 @@ def _constant(scope: Scope, declaration: Declaration, settings: Settings) -> Non
     name, node, shape = declaration.name.name, declaration.value, _shape(scope, declaration)
     assert node
     if shape or is_list(node):
-        array = known_array(scope, node)
+        array = known_array(scope, node, shape)
         check_list_fits(scope, array.extents, name, shape, node.span)
         scope.constants[name] = Constant(name, shape, array.values)
         return

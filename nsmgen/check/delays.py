@@ -11,7 +11,7 @@ from nsmgen.model.nodes import Equation, Expression, Model, Read, map_children, 
 from nsmgen.model.timing import is_empty, signal_reads
 from nsmgen.model.whole import extremes
 from nsmgen.support.errors import Span
-from nsmgen.syntax.tree import Refusal
+from nsmgen.syntax.tree import PastLimit, Refusal
 
 LONGEST_DELAY = 100_000
 _INTEGRATOR = "(integration)"  # all differential equations are computed together
@@ -81,7 +81,7 @@ def check_delays(
             raise Refusal(f"{written} reads the future", read.span, hint)
         if oldest - signal.ahead > LONGEST_DELAY:
             message = f"{written} has a delay of {oldest - signal.ahead:,}"
-            raise Refusal(f"{message}, and the limit is {LONGEST_DELAY:,}", read.span)
+            raise PastLimit(f"{message}, and the limit is {LONGEST_DELAY:,}", read.span)
         if newest == 0 and name in integrated and equation.differential:
             message = f"{written} is what the integration computes, so it cannot be read here"
             raise Refusal(message, read.span, f"write {name}")

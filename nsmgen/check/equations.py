@@ -18,7 +18,7 @@ from nsmgen.check.references import (
 )
 from nsmgen.check.scope import NOUNS, AlreadyReported, Scope, shape_text
 from nsmgen.check.unknown import undeclared_target
-from nsmgen.check.values import Subscripts, Value, range_of
+from nsmgen.check.values import Subscripts, Value, range_of, refuse_bold_one
 from nsmgen.check.wholes import read_whole
 from nsmgen.model.nodes import Equation, Expression, Init, Shape, Signal
 from nsmgen.model.whole import ZERO, Range, Whole
@@ -292,6 +292,7 @@ def _fitted(
         found = shape_text(value.shape)
         message = f"{written} is {shape_text(shape)}, but the right-hand side is {found}"
         raise Refusal(message, value.span, hint, left.span)
+    refuse_bold_one(scope, value.bold_one, shape)
     reader.indices.check_bounds()
     body = value.spread(subscripts)
     check_expansion(scope, body, value.span)

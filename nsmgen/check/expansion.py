@@ -4,7 +4,7 @@ from nsmgen.check.scope import Scope
 from nsmgen.model.nodes import Apply, Expression, children
 from nsmgen.support.errors import Span
 from nsmgen.syntax.nesting import DEEPEST, make_room
-from nsmgen.syntax.tree import Refusal
+from nsmgen.syntax.tree import PastLimit
 
 MOST_OPERATIONS = 20_000  # that calls add to one expression
 MOST_IN_ALL = 500_000
@@ -30,10 +30,10 @@ def check_expansion(scope: Scope, expression: Expression, span: Span) -> tuple[i
             ("this", MOST_OPERATIONS) if added > MOST_OPERATIONS else ("the spec", MOST_IN_ALL)
         )
         message = f"with its functions written out, {what} is over {most:,} operations"
-        raise Refusal(f"{message}, which is the limit", span, hint)
+        raise PastLimit(f"{message}, which is the limit", span, hint)
     if depth > _DEEPEST_TREE:
         message = f"with its functions written out, this is nested far more than {DEEPEST} deep"
-        raise Refusal(f"{message}, which is the limit", span, hint)
+        raise PastLimit(f"{message}, which is the limit", span, hint)
     make_room(depth // 4)
     scope.expanded += added
     return written + added, depth

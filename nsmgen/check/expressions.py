@@ -17,6 +17,7 @@ from nsmgen.check.values import (
     elementwise,
     multiply,
     range_of,
+    refuse_bold_one,
     scalar,
 )
 from nsmgen.model.functions import ALIASES, BUILT_INS
@@ -64,7 +65,9 @@ class Reader:
         scope = self.scope
         match node:
             case tree.Numeral(span, number):
-                return scalar(Number(number), span)
+                value = scalar(Number(number), span)
+                is_bold = span.start in scope.spec.bold_ones
+                return replace(value, bold_one=span) if is_bold else value
             case tree.Name():
                 return self.name(node)
             case tree.Brackets(span, _, (inside,)):
@@ -283,6 +286,7 @@ class Reader:
             count = counted(len(node.subscripts), "subscript")
             message = f"{written} is {shape_text(value.shape)}, but has {count} here"
             raise Refusal(message, node.span, "give one subscript for each axis")
+        refuse_bold_one(self.scope, value.bold_one, value.shape)
         kind: Literal["signal", "array"] = "signal" if value.reads_signal else "array"
         given = tuple(
             self.indices.subscript(each, Axis(size, written, node.span, kind))

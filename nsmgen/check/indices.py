@@ -14,7 +14,7 @@ from nsmgen.model.whole import ONE, Range, Whole, extremes
 from nsmgen.support.errors import Span
 from nsmgen.syntax import tree
 from nsmgen.syntax.letters import is_letter, weight_text
-from nsmgen.syntax.tree import Refusal
+from nsmgen.syntax.tree import PastLimit, Refusal
 
 _LETTERS = "ijklmnpqrsabcdefghuvwxyzIJKLMNPQRSABCDEFGHUVWXYZ"
 _MORE_LETTERS = 0x4E00  # a long run of code points that are all letters
@@ -79,7 +79,7 @@ class Indices:
         fixed = dict.fromkeys((first.names | last.names) - self.scope.size_values.keys(), 0)
         for limit in (first, last):
             if abs(limit.substitute(fixed).value(self.scope.size_values)) > MOST_NUMBERS:
-                raise Refusal("this range goes past 2^31, which is the limit", loop.span)
+                raise PastLimit("this range goes past 2^31, which is the limit", loop.span)
         return first, last
 
     def bind(self, node: tree.Name, summed: bool) -> Index:

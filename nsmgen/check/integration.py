@@ -12,7 +12,7 @@ from nsmgen.check.wholes import read_whole
 from nsmgen.model.nodes import Integration
 from nsmgen.model.whole import ONE, Whole
 from nsmgen.syntax import tree
-from nsmgen.syntax.tree import Refusal
+from nsmgen.syntax.tree import PastLimit, Refusal
 
 MOST_SUBSTEPS = 100
 _METHODS = ("euler", "heun", "rk4")
@@ -50,5 +50,5 @@ def _substeps(scope: Scope, node: tree.Node) -> Whole:
     substeps = read_whole(scope, node)
     if not 1 <= (count := substeps.value(scope.size_values)) <= MOST_SUBSTEPS:
         message = f"there are {count} substeps, but there must be from 1 to {MOST_SUBSTEPS}"
-        raise Refusal(f"{message}, which is the limit", node.span)
+        raise PastLimit(f"{message}, which is the limit", node.span)
     return substeps

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from nsmgen.check.expansion import check_expansion
 from nsmgen.check.expressions import Place, scalar_expression
 from nsmgen.check.scope import Scope, counted, shape_text
+from nsmgen.check.values import refuse_bold_one
 from nsmgen.model.functions import evaluate
 from nsmgen.model.nodes import Add, Apply, Argument, Call, Expression, Number, Product, Read, Shape
 from nsmgen.support.errors import Span
@@ -120,7 +121,12 @@ class Array:
     span: Span
 
 
-def known_array(scope: Scope, node: tree.Node) -> Array:
+def known_array(scope: Scope, node: tree.Node, shape: Shape) -> Array:
+    if not is_list(node):
+        ones = (
+            start for start in scope.spec.bold_ones if node.span.start <= start < node.span.stop
+        )
+        refuse_bold_one(scope, node.span if any(ones) else None, shape)
     if constant := scope.constants.get(tree.bare_name(node) or ""):
         scope.used.add(constant.name)
         return Array(scope.extents(constant.shape), constant.values, node.span)

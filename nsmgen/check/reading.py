@@ -5,9 +5,11 @@ from pathlib import PurePath
 
 from nsmgen.check import check
 from nsmgen.model.nodes import Model
-from nsmgen.support.errors import Mistake, Span, SpecError
+from nsmgen.support.errors import Mistake, Span, SpecError, UserError
 from nsmgen.support.resources import LARGEST_SPEC
 from nsmgen.syntax import parse
+from nsmgen.syntax.excerpt import Excerpt, excerpt_of
+from nsmgen.syntax.scan import with_plain_line_ends
 
 
 def read_model(
@@ -18,6 +20,21 @@ def read_model(
         hint = "subscripts and ranges say in one equation what is alike in many"
         mistake = Mistake("the spec is larger than 1 MB, which is the limit", Span(0, 0), hint)
         raise SpecError([mistake], text[:200], file)
-    text = text.removeprefix("\ufeff").replace("\r\n", "\n")
-    text = text.translate(dict.fromkeys(map(ord, "\r\x85\u2028\u2029"), "\n"))
-    return check(parse(text), PurePath(file).stem, file, settings or {})
+    text, name, settings = with_plain_line_ends(text), PurePath(file).stem, settings or {}
+    if excerpt := excerpt_of(text):
+        _refuse_if_past_a_limit(excerpt, text, file, settings)
+    return check(parse(text), name, file, settings)
+
+
+def _refuse_if_past_a_limit(
+    excerpt: Excerpt, text: str, file: str, settings: Mapping[str, object]
+) -> None:
+    """An excerpt's other mistakes mean nothing, since so much is left out of it."""
+    try:
+        check(parse(excerpt.text), "", file, settings)
+    except SpecError as error:
+        limits = ("nesting",) if excerpt.is_cut_in_a_statement else ("nesting", "amount")
+        if found := [mistake for mistake in error.mistakes if mistake.limit in limits]:
+            raise SpecError(found, text, file) from None
+    except UserError:
+        pass

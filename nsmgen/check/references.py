@@ -12,7 +12,7 @@ from nsmgen.model.whole import ZERO, Whole
 from nsmgen.support.errors import Span
 from nsmgen.syntax import tree
 from nsmgen.syntax.letters import weight_name, weight_text
-from nsmgen.syntax.tree import Refusal
+from nsmgen.syntax.tree import PastLimit, Refusal
 
 _TIME_WORDS = {
     **dict.fromkeys(("prev", "previous", "old", "last"), "{}[t-1]"),
@@ -170,7 +170,7 @@ def register_weight(scope: Scope, node: tree.Name) -> Parameter:
         raise Refusal(message, node.span, "use another letter for the weight, or another name")
     shape = tuple(axis for signal in node.superscripts for axis in _signal_shape(scope, signal))
     if len(shape) >= MOST_AXES:
-        raise Refusal(f"an array has at most {MOST_AXES} axes, which is the limit", node.span)
+        raise PastLimit(f"an array has at most {MOST_AXES} axes, which is the limit", node.span)
     scope.parameters[name], scope.spans[name] = Parameter(name, shape, weight=weight), node.span
     return scope.parameters[name]
 

@@ -7,7 +7,7 @@ from nsmgen.check.equations import WrittenInit
 from nsmgen.check.scope import MOST_NUMBERS, Scope
 from nsmgen.model.nodes import Model
 from nsmgen.syntax.letters import weight_text
-from nsmgen.syntax.tree import Refusal
+from nsmgen.syntax.tree import PastLimit
 
 
 def check_total(scope: Scope, depths: dict[str, int]) -> None:
@@ -27,7 +27,7 @@ def check_total(scope: Scope, depths: dict[str, int]) -> None:
         held = f"{counts[largest]:,}" if counts[largest] < 10**18 else "more than 10^18"
         message = "the model holds more than 2^31 numbers in all, which is the limit"
         hint = f"{largest}{past} holds {held}: use smaller sizes or delays"
-        raise Refusal(message, scope.spans[largest], hint)
+        raise PastLimit(message, scope.spans[largest], hint)
 
 
 def warn_of_unused(scope: Scope) -> None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from nsmgen.check.indices import AS_WRITTEN, Indices, corrected_weight
 from nsmgen.check.scope import Scope, counted, shape_text
@@ -29,6 +30,7 @@ class Value:
     signal: str | None = None  # if this is a whole signal
     shaped_by: Weight | None = None  # the weight whose first superscript gives this its shape
     applications: int = 0  # how many applied matrices lie inside one another
+    bold_one: Span | None = None  # in a scalar or a matrix, where it may mean the identity
 
     def spread(self, subscripts: Subscripts) -> Expression:
         """A scalar is the same at every element."""
@@ -78,7 +80,17 @@ def _made_of(
     applications = max((part.applications for part in parts), default=0)
     reads_signal = any(part.reads_signal for part in parts)
     shaped_by = next((part.shaped_by for part in parts if part.shape), None)
-    return Value(shape, at, span, reads_signal, shaped_by=shaped_by, applications=applications)
+    ones = (part.bold_one for part in parts if part.bold_one and len(shape) in (0, 2))
+    return Value(
+        shape, at, span, reads_signal, None, None, shaped_by, applications, next(ones, None)
+    )
+
+
+def refuse_bold_one(scope: Scope, one: Span | None, shape: Shape) -> None:
+    """As a square matrix a bold 1 has two meanings, and only a ⊙ after it tells which."""
+    if one and len(shape) == 2 and len(set(scope.extents(shape))) == 1:
+        hint = "write a plain 1 for ones; for the identity, multiply out: (1 - A) x is x - A x"
+        raise Refusal("this bold 1 could be the identity or a matrix of ones", one, hint)
 
 
 Factor = tuple[str, Value]  # with the operator before it
@@ -112,7 +124,10 @@ def _product(indices: Indices, row: Sequence[Factor]) -> Value:
     following.reverse()
     _refuse_inner_products(indices.scope, following)
     values = [value for _, value in following]
-    return elementwise(indices.scope, Product, values, cover(values[0].span, values[-1].span))
+    result = elementwise(indices.scope, Product, values, cover(values[0].span, values[-1].span))
+    if any(operator == "⊙" for operator, _ in following[1:]):
+        return replace(result, bold_one=None)
+    return result
 
 
 def _matrix_operands(scope: Scope, row: Sequence[Factor]) -> set[int]:
@@ -189,6 +204,8 @@ def _apply_matrix(indices: Indices, matrix: Value, following: list[Factor]) -> V
 def _contract(indices: Indices, array: Value, operands: Sequence[Value], shape: Shape) -> Value:
     """Sum the array's last axes against those of the operands, in order."""
     summed = array.shape[len(shape) :]
+    for value in (array, *operands):
+        refuse_bold_one(indices.scope, value.bold_one, value.shape)
 
     def at(subscripts: Subscripts) -> Expression:
         with indices.invent(len(summed)) as inner:
@@ -210,6 +227,11 @@ def _contract(indices: Indices, array: Value, operands: Sequence[Value], shape: 
 
 def _refuse_inner_products(scope: Scope, row: Sequence[Factor]) -> None:
     """Two vectors side by side could be read as a row times a column."""
+    for (_, left), (operator, right) in pairwise(row):
+        bold = left.bold_one or right.bold_one
+        if bold and operator == "·" and len(left.shape + right.shape) == 1:
+            hint = "write sum_j x_j to add up the elements, or a plain 1"
+            raise Refusal("this bold 1 could be a vector, in an inner product", bold, hint)
     vector, known, dotted = None, False, False
     for operator, value in row:
         if operator == "⊙":

@@ -9,7 +9,7 @@ from nsmgen.model.whole import ONE, ZERO, Whole
 from nsmgen.support.errors import Span
 from nsmgen.syntax import tree
 from nsmgen.syntax.letters import is_letter
-from nsmgen.syntax.tree import Refusal
+from nsmgen.syntax.tree import PastLimit, Refusal
 
 _MOST_TERMS = 32  # and the highest degree: products of sums must not multiply out for ever
 
@@ -46,9 +46,9 @@ def is_manageable(whole: Whole) -> bool:
 
 def manageable(whole: Whole, span: Span) -> Whole:
     if any(abs(coefficient) > MOST_NUMBERS for _, coefficient in whole.terms):
-        raise Refusal("this is more than 2^31, which is the limit", span)
+        raise PastLimit("this is more than 2^31, which is the limit", span)
     if not is_manageable(whole):
-        raise Refusal("this has too many terms", span, "name a part of it as a size")
+        raise PastLimit("this has too many terms", span, "name a part of it as a size")
     return whole
 
 

@@ -30,6 +30,7 @@ class Mistake:
     hint: str = ""
     related: tuple[Span, ...] = ()
     severity: str = "error"
+    limit: str = ""  # "nesting" or "amount", if the mistake is to pass one of the stated limits
 
     def position(self, text: str) -> tuple[int, int]:
         """Line and column, counted from 1."""

@@ -5,13 +5,14 @@ from nsmgen.syntax import tree
 from nsmgen.syntax.complaints import check_spelling, unexpected, with_likelier_cause
 from nsmgen.syntax.nesting import check_nesting
 from nsmgen.syntax.parser import Unexpected, parse_clause
-from nsmgen.syntax.scan import opening_comment, scan
+from nsmgen.syntax.scan import bold_ones, opening_comment, scan
 from nsmgen.syntax.statements import Clause, check_brackets, clauses
 from nsmgen.syntax.words import Vocabulary, declared_name, terminals
 
 
 def parse(text: str) -> tree.Spec:
-    found = list(clauses(scan(text)))
+    tokens = scan(text)
+    found = list(clauses(tokens))
     kinds: dict[str, str] = {}
     for clause in found:
         if name := declared_name(clause):
@@ -27,7 +28,8 @@ def parse(text: str) -> tree.Spec:
                 mistakes.append(mistake)
             if len(mistakes) >= tree.MOST_MISTAKES:
                 break
-    return tree.Spec(text, opening_comment(text), kinds, tuple(statements), tuple(mistakes))
+    description, ones = opening_comment(text), bold_ones(tokens, text)
+    return tree.Spec(text, description, kinds, tuple(statements), tuple(mistakes), ones)
 
 
 def _statement(clause: Clause, vocabulary: Vocabulary) -> tree.Statement:

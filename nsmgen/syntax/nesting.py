@@ -11,7 +11,8 @@ _FRAMES = 10_000  # enough for every kind of nesting at its limit at once
 
 def too_deep(span: Span) -> tree.Refusal:
     hint = "give an inner part a name and an equation of its own, as a hidden signal"
-    return tree.Refusal(f"this is nested more than {DEEPEST} deep, which is the limit", span, hint)
+    message = f"this is nested more than {DEEPEST} deep, which is the limit"
+    return tree.PastLimit(message, span, hint, "nesting")
 
 
 def check_nesting(root: tree.Node) -> None:

@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from nsmgen.model.functions import ALIASES, BUILT_INS
@@ -65,11 +66,45 @@ _TOKEN = re.compile(
     re.VERBOSE | re.MULTILINE,
 )
 _WORD_TAIL = re.compile(f"{_TAIL}*")
+_ODD_ENDS = "[\x85\u2028\u2029]"
+_BOLD = re.compile(r"\\(bf|bm|boldsymbol|mathbf|textbf)(?![A-Za-z])")
 _FONT = re.compile(r"\\(?:math|text|bold|operator|bm|mbox)[a-z]*\Z")
+
+
+def with_plain_line_ends(text: str) -> str:
+    """Unicode's own line ends come along in text that is pasted, so they end no comment, except
+    in a file that has no others."""
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    if not re.search(_ODD_ENDS, text):
+        return text
+    if "\n" not in text.rstrip():
+        return re.sub(_ODD_ENDS, "\n", text)
+    pattern = rf"(?m)#.*|^[^\S\n]*%.*|({_ODD_ENDS})([ \t]*%.*)?"
+    return re.sub(pattern, lambda found: f"\n{found[0][1:]}" if found[1] else found[0], text)
 
 
 def scan(text: str) -> list[Token]:
     return _without_idle_braces(_tokens(text), text)
+
+
+def bold_ones(tokens: Sequence[Token], text: str) -> frozenset[int]:
+    """Where a 1 is set in bold. Papers write both the identity and an array of ones so."""
+    found: set[int] = set()
+    starts = [token.span.start for token in tokens]
+    reached = 0
+    for font in _BOLD.finditer(text):
+        place = bisect_left(starts, font.end())
+        if place < reached or not place < len(tokens) or text[font.end() : starts[place]].strip():
+            continue
+        depth = int(font[1] == "bf")  # that switch lasts to the end of its braces
+        for reached in range(place, len(tokens)):
+            token = tokens[reached]
+            depth += (token.kind == "{") - (token.kind == "}")
+            if token.kind == "NUMBER" and float(token.text) == 1:
+                found.add(token.span.start)
+            if depth <= 0 or token.kind == "NEWLINE":
+                break
+    return frozenset(found)
 
 
 def opening_comment(text: str) -> str:
@@ -77,7 +112,7 @@ def opening_comment(text: str) -> str:
     for line in text.lstrip().split("\n"):
         if not line.lstrip().startswith(("#", "%")):
             break
-        lines.append(line.strip().lstrip("#%").removeprefix(" "))
+        lines.append(" ".join(line.strip().lstrip("#%").removeprefix(" ").splitlines()))
     return "\n".join(lines).strip()
 
 

@@ -20,6 +20,12 @@ class Refusal(Exception):
         self.mistake = Mistake(message, span, hint, related)
 
 
+class PastLimit(Refusal):
+    def __init__(self, message: str, span: Span, hint: str = "", limit: str = "amount") -> None:
+        super().__init__(message, span)
+        self.mistake = Mistake(message, span, hint, limit=limit)
+
+
 @dataclass(frozen=True)
 class Numeral:
     span: Span
@@ -173,6 +179,7 @@ class Spec:
     kinds: Mapping[str, str]
     statements: tuple[Statement, ...]
     mistakes: tuple[Mistake, ...]
+    bold_ones: frozenset[int]  # where each starts
 
 
 def cover(first: Span, last: Span) -> Span:
