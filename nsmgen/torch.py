@@ -18,11 +18,14 @@ import nsmgen
 try:
     import torch
     from torch import Tensor
+    from torch.autograd import forward_ad
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode
 except ModuleNotFoundError as error:
     error.add_note("nsmgen.torch needs PyTorch: install nsmgen with its extra `torch`")
     raise
 
 DTYPES = {torch.float32: "float32", torch.float64: "float64"}
+_unpack_dual: Callable[[Tensor], Any] = forward_ad.unpack_dual
 
 
 @dataclass(frozen=True)
@@ -126,6 +129,7 @@ class Layer(torch.nn.Module):
         call = _Call(module, u.device, None if counts is None else np.array(counts))
         swapped = u.dim() == 3 and not self.batch_first
         tensors = (u.transpose(0, 1) if swapped else u, state, *params.values())
+        _refuse_unsupported_modes(tensors)
         if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors):
             y, last = _Recurrence.apply(call, *tensors)  # type: ignore[no-untyped-call]
         else:
@@ -195,6 +199,7 @@ class _Recurrence(torch.autograd.Function):
                 "an nsmgen layer has first derivatives only, and create_graph=True asks for a "
                 "second derivative"
             )
+        _refuse_unsupported_modes((dy, dlast))
         call = ctx.call
         # The tape goes now, since a loss that is kept keeps ctx. A retained graph makes it again.
         pullback, ctx.pullback = ctx.pullback, None
@@ -202,11 +207,29 @@ class _Recurrence(torch.autograd.Function):
             pullback = ctx.pullback = call.evaluate(call.module.vjp, ctx.saved_tensors)[2]
         with _on_device(call.device) as to_array:
             dparams, du, dstate = pullback(to_array(dy), to_array(dlast))
-            slopes = (None, du, dstate, *(dparams[name] for name in call.module.PARAMS))
+            gradients = (None, du, dstate, *(dparams[name] for name in call.module.PARAMS))
             return tuple(
-                _to_tensor(slope) if needed else None
-                for slope, needed in zip(slopes, ctx.needs_input_grad, strict=True)
+                _to_tensor(gradient) if needed else None
+                for gradient, needed in zip(gradients, ctx.needs_input_grad, strict=True)
             )
+
+
+def _refuse_unsupported_modes(tensors: Sequence[Tensor | None]) -> None:
+    """These modes follow torch's own operations, and would take our result for a constant."""
+    if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+        mode = "torch.jit.trace"
+    elif get_proxy_mode():
+        mode = "tracing by torch.export or make_fx"
+    elif torch._C._are_functorch_transforms_active():
+        mode = "the transforms of torch.func, such as vmap, grad and jvp"
+    elif any(t is not None and _unpack_dual(t).tangent is not None for t in tensors):
+        mode = "forward-mode differentiation"
+    else:
+        return
+    raise RuntimeError(
+        f"an nsmgen layer does not support {mode}; it runs eagerly or under torch.compile, "
+        "and has first derivatives in reverse mode"
+    )
 
 
 @contextmanager

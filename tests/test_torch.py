@@ -13,6 +13,8 @@ import nsmgen
 
 torch = pytest.importorskip("torch", reason="the extra `torch` is not installed")
 Layer = nsmgen.torch.Layer
+make_fx = pytest.importorskip("torch.fx.experimental.proxy_tensor").make_fx
+checkpoint = pytest.importorskip("torch.utils.checkpoint").checkpoint
 
 LSTM = Path(__file__).parent / "cases" / "lstm.nsm"  # 2 inputs and 3 units
 LEARNED_START = """
@@ -212,6 +214,72 @@ def test_under_autocast_the_layer_keeps_its_own_dtype(u):
 def test_a_second_derivative_is_refused(layer, u):
     with pytest.raises(RuntimeError, match="first derivatives only"):
         torch.autograd.grad(layer(u)[0].sum(), layer.W_ih, create_graph=True)
+
+
+def in_forward_mode(function, u):
+    with torch.autograd.forward_ad.dual_level():
+        return function(torch.autograd.forward_ad.make_dual(u, u))
+
+
+@pytest.mark.parametrize("with_gradients", [True, False])
+@pytest.mark.parametrize(
+    "mode",
+    [
+        lambda f, u: torch.jit.trace(f, u, check_trace=False),
+        lambda f, u: make_fx(f)(u),
+        in_forward_mode,
+        lambda f, u: torch.func.jvp(f, (u,), (u,)),
+        lambda f, u: torch.func.vmap(f)(u),
+        lambda f, u: torch.func.jacrev(f)(u),
+        lambda f, u: torch.func.functionalize(f)(u),
+        lambda f, u: torch.autograd.functional.jvp(f, u, u),
+        lambda f, u: torch.autograd.functional.hessian(lambda u: f(u).sum(), u),
+    ],
+)
+@pytest.mark.filterwarnings("ignore")
+def test_a_mode_that_would_miss_the_layer_is_refused(layer, u, mode, with_gradients):
+    layer.requires_grad_(with_gradients)
+    with torch.set_grad_enabled(with_gradients), pytest.raises(RuntimeError, match="nsmgen layer"):
+        mode(lambda u: layer(u)[0], u)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_tangent_is_refused_in_a_parameter_and_in_the_backward_pass(layer, u):
+    with torch.no_grad(), pytest.raises(RuntimeError, match="forward-mode"):
+        in_forward_mode(lambda w: torch.func.functional_call(layer, {"W_i": w}, u), layer.W_i)
+    y = layer(u)[0]
+    with pytest.raises(RuntimeError, match="forward-mode"):
+        in_forward_mode(lambda dy: torch.autograd.grad(y, layer.W_i, dy), y.detach())
+
+
+@pytest.mark.parametrize("reentrant", [True, False])
+def test_checkpointing_gives_the_same_gradient(layer, u, reentrant):
+    [expected] = torch.autograd.grad(layer(u.requires_grad_())[0].sum(), u)
+    checkpoint(layer, u, use_reentrant=reentrant)[0].sum().backward()
+    assert torch.equal(u.grad, expected)
+
+
+@pytest.mark.parametrize("file", ["layer-0.1.0.pt", "layer-0.1.0.pickle", "state-dict-0.1.0.pt"])
+def test_what_a_release_saved_still_opens(file):
+    path = Path(__file__).parent / "saved_layers" / file
+    if file.endswith(".pickle"):
+        layer = pickle.loads(path.read_bytes())
+    elif file.startswith("layer"):
+        layer = torch.load(path, weights_only=False)
+    else:
+        spec = nsmgen.loads(LEARNED_START.replace("a =", "type =").replace("a x", "type x"))
+        layer = Layer(spec, batch_first=False, dtype=torch.float64)
+        layer.load_state_dict(torch.load(path))
+    u, x = torch.randn(4, 3, 2, dtype=torch.float64), -0.25
+    for sample in u:
+        x = 0.75 * x + torch.tanh(0.5 * sample[:, 0] - 1.5 * sample[:, 1])
+    y = layer(u)[0][-1, :, 0]
+    torch.testing.assert_close(y, x**2)
+    y.sum().backward()
+    torch.testing.assert_close(layer.x0.grad, 2 * 0.75**4 * x.sum())
+    layer.type_.data += 1
+    layer.clamp_parameters()
+    assert layer.type_ == 1
 
 
 def test_outputs_may_be_changed_in_place(layer, u):
