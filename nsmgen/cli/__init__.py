@@ -7,10 +7,12 @@ import atexit
 import gc
 import importlib
 import warnings
+from typing import Any
 
 import click
 
 from nsmgen import __version__
+from nsmgen.cli.interrupts import INTERRUPTED, end_soon_after_ctrl_c
 from nsmgen.support.errors import UserError
 
 COMMANDS = {
@@ -27,6 +29,11 @@ COMMANDS = {
 
 
 class _Commands(click.Group):
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        """As a program. Tests call `main`, and so keep their process."""
+        end_soon_after_ctrl_c()
+        return super().__call__(*args, **keywords)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [*COMMANDS]  # here `list` may be the module of that command
 
@@ -50,6 +57,9 @@ class _Commands(click.Group):
                 return super().invoke(ctx)
             except (BrokenPipeError, click.Abort, click.exceptions.Exit):
                 raise  # click ends quietly, as `nsmgen run ... | head` expects
+            except KeyboardInterrupt:
+                click.echo("interrupted", err=True)
+                ctx.exit(INTERRUPTED)
             # A module raises the last two when its compiler, CuPy or a GPU is missing.
             except (UserError, OSError, MemoryError, RuntimeError, ImportError) as error:
                 report("error", describe(error))

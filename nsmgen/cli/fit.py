@@ -3,12 +3,14 @@
 import re
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import asdict
 from typing import Any
 
 import click
 
 from nsmgen.cli import datafiles
+from nsmgen.cli.interrupts import INTERRUPTED
 from nsmgen.cli.options import (
     Decorated,
     assignments,
@@ -27,8 +29,6 @@ from nsmgen.training.problem.records import Record
 from nsmgen.training.results.archive import is_saved_model
 from nsmgen.training.results.fitted import FittedModel, open_model
 from nsmgen.training.results.plot import picture_format, plot
-
-INTERRUPTED = 130  # as shells expect, so that a script's loop ends too
 
 
 def _weights(context: click.Context, option: click.Parameter, given: Any) -> dict[str, float]:
@@ -144,7 +144,8 @@ def command(
     first, is_fitted = open_model(source, settings, backend, options.seed)
     unknowns = sum(value.size for value in first.params.values())
     records = []
-    with compiling(first.module, first.params, unknowns, options.method):
+    ahead = compiling(first.module, first.params, unknowns, options.method)
+    with nullcontext() if options.tries else ahead:  # each tried setting has a module of its own
         for path in data:
             records += datafiles.read_records(first.module, path, choices, rows, needs_outputs=True)
     model = fit_records(first, records, first.params if is_fitted else {}, options)

@@ -4,6 +4,8 @@ import os
 import shutil
 from pathlib import Path
 
+_unfinished: set[Path] = set()
+
 
 def write_atomically(path: str | os.PathLike[str], data: bytes | str) -> None:
     """Replace the file in one step, making its folder if need be. Text is written as UTF-8."""
@@ -15,6 +17,7 @@ def write_atomically(path: str | os.PathLike[str], data: bytes | str) -> None:
     target = target.resolve()  # a link stays a link
     temporary = target.with_name(f".nsmgen-{os.urandom(8).hex()}.tmp")
     target.parent.mkdir(parents=True, exist_ok=True)
+    _unfinished.add(temporary)
     try:
         temporary.write_bytes(content)
         if target.exists():
@@ -23,4 +26,11 @@ def write_atomically(path: str | os.PathLike[str], data: bytes | str) -> None:
     except OSError as error:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None
     finally:
+        temporary.unlink(missing_ok=True)
+        _unfinished.discard(temporary)
+
+
+def abandon_writes() -> None:
+    """Removes what is half written, for a process that is about to end at once."""
+    for temporary in list(_unfinished):
         temporary.unlink(missing_ok=True)
