@@ -4,6 +4,8 @@
 import hashlib
 import math
 import operator
+import re
+import warnings
 
 import numpy as np
 
@@ -307,11 +309,12 @@ def vjp(params, u, state=None, *, lengths=None):
     theta, inputs, first, lengths, pick = _arguments(params, u, state, lengths)
     y, last, back = _vjp(theta, inputs, first, lengths)
     y, last, batch = y[pick], last[pick], len(inputs)
-    shapes = np.shape(u), y.shape, last.shape, inputs.shape[:2] + (_N_Y,)
+    like_u = inputs.shape[1:2] if np.ndim(u) == 1 else inputs[pick].shape
+    shapes = like_u, y.shape, last.shape, inputs.shape[:2] + (_N_Y,)
     one_state = state is None or np.ndim(state) == 1
 
     def pullback(dy, dstate=None):
-        dy = _array("dy", dy, shapes[1]).reshape(shapes[3])
+        dy = _array("dy", _by_name("dy", dy, OUTPUTS), shapes[1]).reshape(shapes[3])
         dlast = xp.zeros(shapes[2], DTYPE) if dstate is None else _array("dstate", dstate, shapes[2])
         dtheta, du, dfirst = back(dy, dlast.reshape(batch, _N_STATE))
         dfirst = dfirst.sum(axis=0) if one_state else dfirst
@@ -365,7 +368,7 @@ _host = np.asarray
 def _real(name, value):
     """The value as a C-contiguous array of DTYPE."""
     try:
-        array = np.asarray(value)
+        array = value if type(value) is np.ndarray and value.dtype is DTYPE else _filled(value)
     except ValueError as error:
         raise ValueError(f"{name} is not an array of numbers: {error}") from None
     if array.dtype is DTYPE and array.flags.carray:
@@ -377,6 +380,60 @@ def _real(name, value):
 
 def _is_ready(value, shape):
     return type(value) is np.ndarray and value.dtype is DTYPE and value.shape == shape
+
+
+def _filled(value):
+    """The value as a NumPy array, with NaN where it is masked or pandas has it as missing."""
+    if isinstance(value, (list, tuple)) and any(hasattr(each, "mask") for each in value):
+        value = list(map(_filled, value))
+    array = np.asarray(value)
+    if array.dtype == object and array.ndim:
+        cells = [np.nan if type(a).__name__ in ("NAType", "NoneType") else a for a in array.flat]
+        array = np.array(cells).reshape(array.shape)
+    if isinstance(value, np.ndarray) and hasattr(value, "mask"):
+        array = np.where(value.mask, np.nan, array)
+    return array
+
+
+def _by_name(name, value, signals, is_sample=False):
+    """A DataFrame's columns in the order of `signals`. Unless all are there, position decides."""
+    if isinstance(value, (list, tuple)) and value and hasattr(value[0], "iloc"):
+        return [_by_name(name, each, signals, is_sample=True) for each in value]
+    if not hasattr(value, "iloc"):
+        return value
+    labels = list(value.columns if value.ndim == 2 else value.index if is_sample else [value.name])
+    wanted = [names for signal in signals for names in _spellings(signal)]
+    found = [_matches(labels, names) for names in wanted]
+    if all(len(each) == 1 for each in found) and len({*map(tuple, found)}) == len(found):
+        return value.take([k for [k] in found], axis=value.ndim - 1) if len(labels) > 1 else value
+    known = [names for signal in INPUTS | OUTPUTS for names in _spellings(signal)]
+    for label, names in zip(labels, wanted) if len(labels) == len(wanted) else ():
+        allowed = [*names, *(MEASURES.get(each, each) for each in names)]
+        if not _matches([label], allowed) and any(_matches([label], each) for each in known):
+            warnings.warn(
+                f"the column {label} of {name} is read as {names[0]}: position decides unless "
+                f"there are columns for all of {', '.join(each[0] for each in wanted)}",
+                stacklevel=4,
+            )
+    return value
+
+
+def _spellings(signal):
+    """What each of its columns may be called: `u`, or `u_1` or `u1` in a vector."""
+    subscripts = ["_".join(str(k + 1) for k in at) for at in np.ndindex(SIGNALS[signal])]
+    whole = [signal] if len(subscripts) == 1 else []
+    return [whole + [f"{signal}_{each}", signal + each] * bool(each) for each in subscripts]
+
+
+def _matches(labels, names):
+    """Where the labels have one of the names; failing that, with any unit and case set aside."""
+    bare = [re.sub(r"\s*[(\[].*[)\]]$", "", str(label).strip()) for label in labels]
+    folded = {name.casefold() for name in names} - {"t"}  # time is not temperature
+    return (
+        [k for k, label in enumerate(labels) if label in names]
+        or [k for k, label in enumerate(bare) if label in names]
+        or [k for k, label in enumerate(bare) if label.casefold() in folded]
+    )
 
 
 def _array(name, value, *shapes):
@@ -409,7 +466,7 @@ def _first_state(theta, state, batch, pick):
 
 def _arguments(params, u, state, lengths):
     """Checked arguments with a batch axis, and the subscript that gives results the caller's form."""
-    theta, u = pack(params), _real("u", u)
+    theta, u = pack(params), _real("u", _by_name("u", u, INPUTS))
     if u.ndim == 1 and _N_U == 1:
         u = u[:, None]
     if u.ndim not in (2, 3) or u.shape[-1] != _N_U:
@@ -427,6 +484,8 @@ def _arguments(params, u, state, lengths):
 
 def _point(params, u, state):
     """The same for one step, which becomes a time axis of length 1."""
+    if type(u) is not np.ndarray:
+        u = _by_name("u", u, INPUTS, is_sample=True)
     theta, u = pack(params), _real("u", u)
     if u.ndim == 0 and _N_U == 1:
         u = u[None]

@@ -1,6 +1,7 @@
 """What `run` and `fit` share: options that pick columns and rows, and the records they give."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -8,6 +9,7 @@ import numpy as np
 
 from nsmgen.data import Table, read_table
 from nsmgen.data.table import Column
+from nsmgen.data.times import find_spacing
 from nsmgen.support.errors import UserError
 from nsmgen.training.problem.interface import Module, element_names, width
 from nsmgen.training.problem.options import check_choice
@@ -88,10 +90,7 @@ def _record(
     needs_outputs: bool,
 ) -> Record:
     signals = {**module.INPUTS, **module.OUTPUTS}
-    found = {
-        signal: _columns(table, signal, module.SIGNALS[signal], chosen.get(signal))
-        for signal in signals
-    }
+    found = {signal: _columns(module, table, signal, chosen.get(signal)) for signal in signals}
     for signal, output in module.MEASURES.items():
         found[output] = found[output] or found[signal]
         found[signal] = found[signal] if signal in chosen else found[output]
@@ -115,15 +114,18 @@ def _record(
     for signal, where in signals.items():
         for k, column in enumerate(found[signal]):
             (u if signal in module.INPUTS else y)[:, where.start + k] = column.read(rows)
-    return as_record(module, u, y, name, numbers, table.lines)
+    record = as_record(module, u, y, name, numbers, table.lines)
+    if not module.STATE:
+        return record
+    timed = replace(table, columns=[each for each in table.columns if each.length == length])
+    used = [column for columns in found.values() for column in columns]
+    return replace(record, spacing=find_spacing(timed, rows, used))
 
 
-def _columns(table: Table, signal: str, shape: tuple[int, ...], choice: str | None) -> list[Column]:
-    """A vector `u` is a matrix of that name, or the columns `u_1, u_2` or `u1, u2`."""
-    elements = element_names(signal, shape)
-    found = table.pick(choice) if choice else table.named(signal)
-    for names in (elements, [signal + name[len(signal) + 1 :] for name in elements]):
-        found = found or [column for name in names for column in table.named(name)]
+def _columns(module: Module, table: Table, signal: str, choice: str | None) -> list[Column]:
+    elements = element_names(signal, module.SIGNALS[signal])
+    signals = [*module.INPUTS, *module.OUTPUTS]
+    found = table.pick(choice) if choice else table.of_signal(signal, elements, signals)
     if found and len(found) != len(elements):
         raise UserError(
             f"{signal} needs {len(elements)} column{'s' * (len(elements) != 1)}, and "

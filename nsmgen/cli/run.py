@@ -1,6 +1,10 @@
 """`nsmgen run`: simulate a spec or a fitted model on a data file, and score it."""
 
+import csv
+import io
+import sys
 import warnings
+from collections.abc import Iterator
 
 import click
 import numpy as np
@@ -9,11 +13,13 @@ from nsmgen.cli import datafiles
 from nsmgen.cli.options import backend_option, json_option, print_json, settings_option
 from nsmgen.support.errors import UserError
 from nsmgen.support.files import write_atomically
-from nsmgen.training.problem.interface import column_names
+from nsmgen.training.problem.interface import Floats, column_names
 from nsmgen.training.problem.losses import rmse
 from nsmgen.training.results.fitted import open_model
 from nsmgen.training.results.plot import picture_format, plot
 from nsmgen.training.results.report import error_table
+
+ROWS_AT_ONCE = 20_000
 
 
 @click.command()
@@ -76,11 +82,11 @@ def command(
     y = model.simulate_record(record, warmup, predict)
     names, errors = column_names(module, module.OUTPUTS), rmse(y[warmup:], record.y[warmup:])
     if output or not as_json:
-        text = "".join(",".join(map(str, row)) + "\n" for row in [names, *y.tolist()])
         if output:
-            write_atomically(output, text)
+            write_atomically(output, b"".join(_as_csv(names, y)))
         else:
-            click.echo(text, nl=False)
+            sys.stdout.buffer.writelines(_as_csv(names, y))
+            sys.stdout.flush()
     if as_json:
         print_json({"rmse": errors, "outputs": names, "rows": len(record), "warmup": warmup})
     elif is_measured:
@@ -88,3 +94,12 @@ def command(
     if picture:
         label = "predicted" if predict else "simulated"
         plot(picture, f"{module.NAME} on {data}", names, [record], [y], label=label, warmup=warmup)
+
+
+def _as_csv(names: list[str], values: Floats) -> Iterator[bytes]:
+    """A few rows at a time, with the shortest digits that read back as the same doubles."""
+    yield ",".join(names).encode() + b"\n"
+    for start in range(0, len(values), ROWS_AT_ONCE):
+        text, columns = io.StringIO(), values[start : start + ROWS_AT_ONCE].T.tolist()
+        csv.writer(text, lineterminator="\n").writerows(zip(*columns, strict=True))
+        yield text.getvalue().encode()

@@ -1,82 +1,184 @@
-"""Delimited and whitespace tables: the bytes of a file come in, and a table goes out."""
+"""Delimited and whitespace tables: the bytes of a file come in, and a table goes out.
+
+The file is cut into blocks of lines. The first shows its separator and its layout.
+"""
 
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from functools import cache, partial
+from itertools import dropwhile, islice, takewhile
+from typing import Any
 
-from nsmgen.data.cells import Row, is_missing, is_number, tabulate
+from nsmgen.data.blocks import Block, stamp_columns, tabulate
+from nsmgen.data.cells import Cells, Row, filled_width, has_decimal_commas, is_missing, is_number
+from nsmgen.data.layout import Layout, count_values
 from nsmgen.data.table import Table
 from nsmgen.support.errors import UserError
 
-_SEPARATORS = ["\t", ";", "|", ",", " "]
+BLOCK_BYTES = 500_000
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
-_SAMPLE_LINES = 100
 _LEFT_OUT = "#"  # stands for a comment, so that lines keep their numbers
 # A spreadsheet's error, such as #DIV/0!, #N/A or ####, is a cell and starts no comment.
 _COMMENT = re.compile(r"\s*(?!#\W?[A-Z/0]+[!?]|#N/?[A-Z]\b|##+\s*[,;|\t])[#%]+\s*")
+_DELIMITER = re.compile(r"[,;|\t]")
+_VALUE = re.compile(r"\d|\b(true|false)\b", re.IGNORECASE)
+_QUOTED_LABEL = re.compile(r'\s*"[^"]*"[,;|\s]+[^,;|\s"]')
 
 
 def read_text(content: bytes, file: str) -> Table:
-    import chardet
-    import clevercsv
+    content = _as_utf8(content, file)
+    (first, _), *others = _cut(content)
+    lines = _lines(content[first])
+    separator = _separator(lines)
+    rows, numbers = _rows(file, _uncommented(lines, separator, at_top=True), separator, 1)
+    while rows and not others and not filled_width(rows[-1]):
+        rows.pop()
+    quoted_labels = bool(rows and _QUOTED_LABEL.match(lines[numbers[len(rows) - 1] - 1]))
+    layout = Layout.of(file, rows, separator, quoted_labels)
+    rows, numbers = layout.checked(rows[layout.first :], numbers[layout.first : len(rows)])
+    sample = rows[:: max(len(rows) // 1000, 1)]
+    for place, _ in others:
+        some = _lines(content[place][:5000])[:-1]
+        sample += [_split(line, separator) for line in some if not _COMMENT.match(line)]
+    decimal_commas = has_decimal_commas(sample, separator)
+    head = Cells(file, rows, numbers, decimal_commas)
 
-    encoding = chardet.detect(content, include_encodings=_ENCODINGS)["encoding"]
-    lines = io.TextIOWrapper(io.BytesIO(content), encoding or "utf-8", "replace").readlines()
-    if not encoding or any("\0" in line for line in lines):
+    def cells(place: slice, numbered: range) -> Cells:
+        lines = _uncommented(_lines(content[place]), separator, at_top=False)
+        rows, numbers = layout.checked(*_rows(file, lines, separator, numbered.start))
+        return Cells(file, rows, numbers, decimal_commas)
+
+    rest: list[Block] = []
+    if others:
+        from nsmgen.data.arrow import parse
+
+        stamped = stamp_columns(layout, head)
+        for place, numbered in others[:-1]:
+            slowly = cache(partial(cells, place, numbered))
+            rest.append(parse(content[place], numbered, layout, decimal_commas, stamped, slowly))
+        rest.append(cells(*others[-1]))
+    return tabulate(layout, head, rest)
+
+
+def _as_utf8(content: bytes, file: str) -> bytes:
+    """With line feeds for line ends."""
+    encoding: str | None = "utf-8"
+    if not content.isascii() or b"\0" in content:  # most files are spared a slow import
+        import chardet
+
+        encoding = chardet.detect(content, include_encodings=_ENCODINGS)["encoding"]
+        content = content.decode(encoding or "utf-8", "replace").encode()
+    if not encoding or b"\0" in content:
         raise UserError(
             f"{file} is not text, as it has binary bytes such as NUL; the other kinds read are "
             ".xlsx, .mat, .npz and .npy"
         )
-    try:
-        separator = _separator(lines)
-        numbered = list(_rows(_uncommented(lines, separator), separator))
-    except (csv.Error, clevercsv.Error) as error:
-        raise UserError(f"{file} is not a table: {error}; is a quote left open?") from None
-    return tabulate(file, [row for _, row in numbered], [line for line, _ in numbered], separator)
+    return content.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in content else content
+
+
+def _cut(content: bytes) -> Iterator[tuple[slice, range]]:
+    """The place of each block, and the numbers of its lines. Empty rows at the end are left off,
+    and in a large file the last row, which may be a total, is a block of its own."""
+    end = content.find(b"\n", len(content.rstrip(b" \t\n,;|"))) + 1 or len(content)
+    last = content.rfind(b"\n", 0, end - 1) + 1
+    start, line = 0, 1
+    while True:
+        stop = content.find(b"\n", start + BLOCK_BYTES, end) + 1 or end
+        stop = last if 0 < start < last < stop else stop
+        # A quoted cell may hold line ends. A lone quote, as for inches, is not waited for long.
+        if content.count(b'"', start, stop) % 2:
+            closing = content.find(b'"', stop, stop + 10_000)
+            stop = stop if closing < 0 else content.find(b"\n", closing, end) + 1 or end
+        count = content.count(b"\n", start, stop)
+        yield slice(start, stop), range(line, line + count)
+        if stop >= end:
+            return
+        start, line = stop, line + count
+
+
+def _lines(content: bytes) -> list[str]:
+    return io.StringIO(content.decode(errors="replace")).readlines()
 
 
 def _separator(lines: list[str]) -> str:
-    """A single column is read as if between semicolons, so that its commas are decimal ones."""
-    from clevercsv import Detector
+    """The one that best uncovers numbers in the last lines, which lie below any preamble.
 
-    sample = list(islice((line for line in lines if not _COMMENT.match(line)), _SAMPLE_LINES))
-    if sample and not re.search(r"[,;|\t]", sample[0]) and all(map(_is_one_cell, sample[1:])):
+    A single column is read as if between semicolons, so that its commas are decimal ones.
+    """
+    upwards = [line for line in reversed(lines) if line.strip() and not _COMMENT.match(line)]
+    above = next((k for k, line in enumerate(upwards) if not _is_one_cell(line)), 0)
+    if above and not _DELIMITER.search(upwards[above]):
         return ";"
-    below_titles = sample[len(sample) // 4 :] if len(sample) > 20 else sample
-    dialect = Detector().detect("".join(below_titles), _SEPARATORS)
-    return (dialect and dialect.delimiter) or ";"
+    data = takewhile(_VALUE.search, dropwhile(lambda line: not _VALUE.search(line), upwards))
+    votes = Counter(filter(None, map(_separator_of, islice(data, 9))))
+    return votes.most_common(1)[0][0] if votes else ";"
 
 
 def _is_one_cell(line: str) -> bool:
     return is_number(line) or is_missing(line)
 
 
-def _uncommented(lines: list[str], separator: str) -> Iterator[str]:
+def _separator_of(line: str) -> str | None:
+    digits: dict[str, int] = {}
+    for separator in "\t;|, ":
+        row = _split(line, separator)
+        values = [cell.strip() for cell in row if count_values([cell])]
+        words = [cell for cell in row if cell.strip() not in values]
+        # Spaces also stand in dates, in notes and between thousands.
+        is_doubtful = separator == " " and (digits.get("\t") or any(map(_DELIMITER.search, words)))
+        if len(row) > 1 and not (is_doubtful and any(digits.values())):
+            digits[separator] = len(_VALUE.findall(" ".join(v for v in values if v[-1] != ",")))
+    return max(filter(digits.get, digits), key=digits.__getitem__, default=None)
+
+
+def _uncommented(lines: list[str], separator: str, *, at_top: bool) -> Iterator[str]:
     """Comments are left out, but for one just above the data with a word for each column:
     that is how NumPy and Octave write a header."""
-    is_above_data = True
     for k, line in enumerate(lines):
         if line[0] not in "#% \t" or not (mark := _COMMENT.match(line)):
-            is_above_data = is_above_data and not line.strip()
+            at_top = at_top and not line.strip()
             yield line
             continue
         is_header = False
-        if is_above_data and k + 1 < len(lines) and not _COMMENT.match(lines[k + 1]):
-            pair = [row for _, row in _rows([line[mark.end() :], lines[k + 1]], separator)]
-            is_header = len(pair) == 2 and len(pair[0]) == len(pair[1])
-            is_header = (
-                is_header and any(map(is_number, pair[1])) and not any(map(is_number, pair[0]))
-            )
+        if at_top and k + 1 < len(lines) and not _COMMENT.match(lines[k + 1]):
+            names, below = _split(line[mark.end() :], separator), _split(lines[k + 1], separator)
+            is_header = len(names) == len(below) and any(map(is_number, below))
+            is_header = is_header and not any(map(is_number, names))
         yield line[mark.end() :] if is_header else _LEFT_OUT
 
 
-def _rows(lines: Iterable[str], separator: str) -> Iterator[tuple[int, Row]]:
-    """Each row with the number of its line."""
+def _split(line: str, separator: str) -> Row:
+    try:
+        return next(_reader([line], separator), [])
+    except csv.Error:  # a line of very many cells is one huge cell to a wrong separator
+        return [line]
+
+
+def _reader(lines: Iterable[str], separator: str) -> Any:
     if separator == " ":
-        lines = (" ".join(line.split()) for line in lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ")
-    for row in reader:
-        if row != [_LEFT_OUT]:
-            yield reader.line_num, row
+        lines = (" ".join(line.split()) + "\n" for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ")
+
+
+def _rows(
+    file: str, lines: Iterable[str], separator: str, first_line: int
+) -> tuple[list[Row], list[int]]:
+    """The rows, and the number of the line on which each ends."""
+    rows: list[Row] = []
+    numbers: list[int] = []
+    # An open quote would swallow the rest of the file, and this last line with it.
+    reader, begins, is_closed = _reader([*lines, _LEFT_OUT], separator), first_line, False
+    try:
+        for row in reader:
+            if not (is_closed := row == [_LEFT_OUT]):
+                begins = numbers[-1] + 1 if numbers else first_line
+                rows.append(row)
+                numbers.append(first_line + reader.line_num - 1)
+    except csv.Error:
+        begins, is_closed = numbers[-1] + 1 if numbers else first_line, False
+    if not is_closed:
+        raise UserError(f"{file}:{begins}: a cell does not end; is a quote left open?")
+    return rows, numbers

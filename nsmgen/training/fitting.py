@@ -16,6 +16,7 @@ from nsmgen.training.problem.losses import Loss
 from nsmgen.training.problem.options import FitWarning, Options, as_names, check_choice
 from nsmgen.training.problem.records import Record, as_records, constant_columns, hold_out
 from nsmgen.training.problem.scaling import Scaling
+from nsmgen.training.problem.timing import timing_notes
 from nsmgen.training.results.fitted import FittedModel, open_model, with_start
 from nsmgen.training.results.review import review
 
@@ -109,7 +110,7 @@ def fit_records(
         if first.report:
             raise UserError("this model was fitted without scaling, so it cannot go on with it")
         scaling = Scaling.of(module, records, outputs=options.loss == "squared")
-    notes = constant_columns(module, records)
+    notes = constant_columns(module, records) + timing_notes(module, records)
     for note in notes:
         warnings.warn(note, FitWarning, stacklevel=3)
     training = list(map(scaling.standardise, records)) if scaling else records

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from nsmgen.data.frames import as_row
 from nsmgen.support.errors import UserError
 from nsmgen.training.methods.online import Learner, diverged
 from nsmgen.training.problem.interface import Floats, Params
@@ -17,7 +18,7 @@ from nsmgen.training.problem.options import ON_LINE, Options, as_names, check_ch
 from nsmgen.training.problem.records import as_record
 from nsmgen.training.problem.unknowns import Unknowns
 from nsmgen.training.results.archive import Archive, File, reading
-from nsmgen.training.results.fitted import FittedModel, open_model, with_start
+from nsmgen.training.results.fitted import FittedModel, open_model, pickled, with_start
 
 _ARRAYS = ("theta", "covariance", "level", "state", "sensitivity", "window")
 
@@ -80,9 +81,7 @@ class Tracker:
         A NaN in `y` is not learned from. After an error the tracker is as it was before.
         """
         u, rows = () if u is None else u, range(self.steps, self.steps + 1)
-        sample = as_record(
-            self._start.module, np.reshape(u, (1, -1)), np.reshape(y, (1, -1)), "", rows
-        )
+        sample = as_record(self._start.module, as_row(u), as_row(y), "", rows)
         sample = self._units.standardise(sample)
         try:
             with np.errstate(all="ignore"):
@@ -114,28 +113,37 @@ class Tracker:
 
     def save(self, path: File) -> None:
         """`Tracker.load` resumes from the file, and `load_model` opens it as a model."""
+        self.to_archive().write(path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickled(Tracker, self.to_archive(), self._start.module)
+
+    def to_archive(self) -> Archive:
         model, memory = self.model.to_archive(), self._memory
         header = {"options": self._keywords, "steps": memory.steps, "learned": memory.learned}
         arrays = {f"tracker/{name}": getattr(memory, name) for name in _ARRAYS}
         arrays["tracker/variances"] = self._learner.variances
-        Archive(model.header | {"tracker": header}, {**model.arrays, **arrays}).write(path)
+        return Archive(model.header | {"tracker": header}, {**model.arrays, **arrays})
 
     @staticmethod
     def load(path: File, *, backend: str = "auto", dtype: Any = "float64") -> Tracker:
         with reading(path) as archive:
-            if not (header := archive.header.get("tracker")):
+            if not archive.header.get("tracker"):
                 raise UserError(f"{path} is a model and not a tracker; pass it to Tracker(...)")
-            tracker = Tracker(
-                FittedModel.from_archive(archive, backend, dtype), **header["options"]
-            )
-            blank, learner = tracker._memory, tracker._learner
-            shapes = {name: getattr(blank, name).shape for name in _ARRAYS}
-            shapes["window"] = (len(archive.array("tracker/window")), blank.window.shape[1])
-            arrays: dict[str, Any] = {
-                name: archive.array(f"tracker/{name}", shape) for name, shape in shapes.items()
-            }
-            variances = archive.array("tracker/variances", learner.variances.shape)
-            steps, learned = int(header["steps"]), int(header["learned"])
-            tracker._memory = replace(blank, steps=steps, learned=learned, **arrays)
-            tracker._learner = replace(learner, variances=variances)
+            return Tracker.from_archive(archive, backend, dtype)
+
+    @staticmethod
+    def from_archive(archive: Archive, backend: str, dtype: Any) -> Tracker:
+        header = archive.header["tracker"]
+        tracker = Tracker(FittedModel.from_archive(archive, backend, dtype), **header["options"])
+        blank, learner = tracker._memory, tracker._learner
+        shapes = {name: getattr(blank, name).shape for name in _ARRAYS}
+        shapes["window"] = (len(archive.array("tracker/window")), blank.window.shape[1])
+        arrays: dict[str, Any] = {
+            name: archive.array(f"tracker/{name}", shape) for name, shape in shapes.items()
+        }
+        variances = archive.array("tracker/variances", learner.variances.shape)
+        steps, learned = int(header["steps"]), int(header["learned"])
+        tracker._memory = replace(blank, steps=steps, learned=learned, **arrays)
+        tracker._learner = replace(learner, variances=variances)
         return tracker

@@ -6,7 +6,7 @@ import pytest
 from scipy.io import savemat
 
 from nsmgen import UserError
-from nsmgen.data import read_table
+from nsmgen.data import read_table, text
 
 U, Y = [1.5, -2.25, 3.0], [0.5, 10.0, -0.125]
 CLEAN = "u,y\n1.5,0.5\n-2.25,10\n3,-0.125\n"
@@ -46,6 +46,16 @@ def read_text(folder, content, *choices):
         "% from the rig\nu,y\n1.5,0.5\n# paused\n\n-2.25,10\n3,-0.125",
         ",u,y\n0,1.5,0.5\n1,-2.25,10\n2,3,-0.125\n",
         't,u,y,note\n1 May 10:00,1.5,0.5,"a, b"\n1 May 10:01,-2.25,10,\n1 May 10:02,3,-0.125,c\n',
+        "U,Y\n" + BODY,
+        "U (V),Y [mm]\n" + BODY,
+        "U,u,Y,y\n0,1.5,0,0.5\n0,-2.25,0,10\n0,3,0,-0.125\n",
+        '"u" "y"\n"3" 1.5 0.5\n"7" -2.25 10\n"9" 3 -0.125\n',
+        '"u","y"\n"1",1.5,0.5\n"2",-2.25,10\n"3",3,-0.125\n',
+        "u\ty\nMon\t1.5\t0.5\nTue\t-2.25\t10\nWed\t3\t-0.125\n",
+        "      u      y\n0  1.50  0.500\n1 -2.25 10.000\n2  3.00 -0.125\n",
+        CLEAN.replace(",", ",\t"),
+        "u,y,true\n" + BODY.replace("\n", ",1\n"),
+        "t;u;y\n1.3.26 10:00:00,5;1,5;0,5\n1.3.26 10:00:01;-2,25;10\n1.3.26 10:00:01,5;3;-0,125\n",
         "u,y\n1.5e0,+.5\n\u22122.25,1E+1\n3.,-0.125\n",
     ],
 )
@@ -114,6 +124,11 @@ def test_missing_values_keep_their_rows(content, tmp_path):
         ("u,u,y\n1,2,3\n", "2 columns called u"),
         ("name,u,y\na,1,2\nb,3,4\nTotal,4,6\n", "data.csv:4: this row, 'Total', is a summary"),
         (BODY, "no column u; it has no header"),
+        ("u,y\n1,0,5\n2,0,7\n3,0,9\n", "data.csv:2: this row has 3 cells"),
+        ("u\ty\n4\t5\t6\n7\t8\t9\n", "data.csv:2: this row has 3 cells"),
+        ("u,y\n1,\n2,\nERR,ERR\n3,4\n5,6\n", "data.csv:4: 'ERR'"),
+        ('u,y,note\n1,2,a\n3,4,"b\n5,6,c\n', "data.csv:3: a cell does not end"),
+        ("U,U (V),y\n1,2,3\n", "2 columns called u"),
     ],
 )
 def test_what_cannot_be_read_is_explained(content, message, tmp_path):
@@ -158,3 +173,134 @@ def test_a_damaged_binary_file(name, tmp_path):
     (tmp_path / name).write_text(CLEAN)
     with pytest.raises(UserError, match=f"{name} cannot be read"):
         read_table(tmp_path / name)
+
+
+@pytest.mark.parametrize("count", [3, 150, 2000])
+@pytest.mark.parametrize("gap", ["", "\n"])
+@pytest.mark.parametrize(
+    "setting", ["Setting {},7,V", "Gain,{},2.5", "Channel {} range: 10 V", "Range;{}", "no numbers"]
+)
+def test_a_preamble_of_any_length(setting, gap, count, tmp_path):
+    preamble = "".join(setting.format(k) + "\n" for k in range(count))
+    assert read_text(tmp_path, preamble + gap + CLEAN, "u", "y") == [U, Y]
+
+
+@pytest.mark.parametrize("words", [("True", "False"), ("TRUE", "FALSE"), ("true", "false")])
+@pytest.mark.parametrize("separator", ",; ")
+def test_true_and_false_are_one_and_zero(words, separator, tmp_path):
+    content = "u,y\n{0},{1}\n{1},NA\n{0},{0}\n".format(*words).replace(",", separator)
+    np.testing.assert_equal(read_text(tmp_path, content, "u", "y"), [[1, 0, 1], [0, np.nan, 1]])
+
+
+def test_time_is_not_taken_for_temperature(tmp_path):
+    with pytest.raises(UserError, match="no column T"):
+        read_text(tmp_path, "t,y\n" + BODY, "T")
+
+
+@pytest.mark.parametrize("state", ["hidden", "veryHidden"])
+def test_a_hidden_sheet_is_passed_over(state, tmp_path, recwarn):
+    book = openpyxl.Workbook()
+    for sheet, gain in (book.active, 7), (book.create_sheet(), 2):
+        for row in [("u", "y"), (True, gain), (False, 0)]:
+            sheet.append(row)
+    book.worksheets[0].sheet_state, book.active = state, 1
+    book.save(tmp_path / "data.xlsx")
+    assert read(tmp_path / "data.xlsx", "u", "y") == [[1, 0], [2, 0]]
+    assert not recwarn
+
+
+# Large files. Blocks are made small here, so that a few hundred rows fill many.
+
+DOUBLES = np.random.default_rng(0).integers(0, 2**64, (2, 600), np.uint64).view(float)
+DOUBLES[~np.isfinite(DOUBLES)] = 5e-324
+ROWS = [f"{u!r},{y!r}\n" for u, y in DOUBLES.T.tolist()]
+LARGE = "u,y\n" + "".join(ROWS)
+
+
+def with_row(row, instead=0):
+    """The large file, with a row on line 302."""
+    return "u,y\n" + "".join([*ROWS[:300], row, *ROWS[300 + instead :]])
+
+
+@pytest.fixture
+def slow_rows(monkeypatch):
+    """How many rows each use of Python's own reader has taken."""
+    counts, rows = [], text._rows
+
+    def counted(*arguments):
+        found = rows(*arguments)
+        counts.append(len(found[0]))
+        return found
+
+    monkeypatch.setattr(text, "BLOCK_BYTES", 1000)
+    monkeypatch.setattr(text, "_rows", counted)
+    return counts
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        LARGE,
+        LARGE[:-1],
+        LARGE + ",\n" * 2000,
+        LARGE.replace("\n", ",\r\n"),
+        ("Température\n" + LARGE).encode("utf-16"),
+        LARGE.replace(",", ";").replace(".", ","),
+        *(LARGE.replace(",", separator) for separator in ("\t", "   ", ", ")),
+        "".join('"' + line.replace(",", '","') + '"\n' for line in LARGE.splitlines()),
+        LARGE.replace("\n", ",2026-03-01 10:00:00\n").replace("2026-03-01 10:00:00", "stamp", 1),
+        with_row("# paused, again\n\n"),
+        with_row(ROWS[300].replace("-", "\u2212"), instead=1),
+    ],
+    ids=range(13),
+)
+def test_a_large_file_gives_every_double_exactly(content, slow_rows, tmp_path):
+    assert read_text(tmp_path, content, "u", "y") == DOUBLES.tolist()
+    assert sum(slow_rows) < 60
+
+
+def test_notes_that_run_over_lines_in_a_large_file(slow_rows, tmp_path):
+    content = "u,y,note\n" + "".join(ROWS).replace("\n", ',"1,2\n3,4,5"\n')
+    assert read_text(tmp_path, content, "u", "y") == DOUBLES.tolist()
+
+
+def test_missing_values_and_booleans_in_a_large_file(slow_rows, tmp_path):
+    content = "u,y\n" + "True,2\nFALSE,\n,NA\n" * 500 + "1,\n" * 1000
+    expected = [1, 0, np.nan] * 500 + [1] * 1000, [2, np.nan, np.nan] * 500 + [np.nan] * 1000
+    np.testing.assert_equal(read_text(tmp_path, content, "u", "y"), expected)
+    np.testing.assert_equal(
+        read_text(tmp_path, "y\n" + "1\n\n2\n" * 900, "y"), [[1, np.nan, 2] * 900]
+    )
+
+
+def test_decimal_commas_that_begin_late(slow_rows, tmp_path):
+    content = "u;y\n" + "0;0\n" * 1000 + "0,5;1\n" * 500
+    assert read_text(tmp_path, content, "u") == [[0] * 1000 + [0.5] * 500]
+
+
+def test_any_slice_of_a_large_file(slow_rows, tmp_path):
+    (tmp_path / "data.csv").write_text(with_row("\n"))
+    table, random = read_table(tmp_path / "data.csv"), np.random.default_rng(0)
+    assert table.lines.tolist() == [*range(2, 302), *range(303, 603)]
+    for _ in range(200):
+        rows = slice(*random.integers(-700, 700, 2), random.choice([1, 2, 37, -1, -50]))
+        assert table.columns[1].read(rows).tolist() == DOUBLES[1, rows].tolist()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (with_row("1,2x\n"), "data.csv:302: '2x' in the column y"),
+        (with_row("1,1_0\n"), "data.csv:302: '1_0'"),
+        (with_row("#DIV/0!,2\n"), "data.csv:302: '#DIV/0!'"),
+        (with_row("1\n"), "data.csv:302: this row has 1 cell"),
+        (with_row("1,2,3\n" * 400), "data.csv:302: this row has 3 cells"),
+        (with_row('1,"2\n'), "data.csv:302: a cell does not end"),
+        (with_row('"1,234",2\n'), "data.csv:302: .*thousands"),
+        (LARGE + "Total,3\n", "data.csv:602: this row, 'Total', is a summary"),
+    ],
+    ids=range(8),
+)
+def test_a_mistake_in_a_large_file_has_its_line(content, message, slow_rows, tmp_path):
+    with pytest.raises(UserError, match=message):
+        read_text(tmp_path, content, "u", "y")

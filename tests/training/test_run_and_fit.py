@@ -136,7 +136,7 @@ def test_try_prints_a_ranked_table():
         ("fit model.nsm gap.csv --rows 1:", 1, "u is missing (NaN) at row 2 of gap.csv (line 4)"),
         ("fit model.nsm data.csv --set a=1.9", 1, "the start diverges: y reaches"),
         ("run model.nsm data.csv --set a=1.9 --set b=1e300", 1, "the simulation diverges"),
-        ("fit model.nsm inputs.csv", 1, "no column for y (did you mean Y?); it has u, Y"),
+        ("fit model.nsm inputs.csv", 1, "no column for y; it has u, out"),
         ("run model.nsm inputs.csv --warmup 1", 1, "--warmup needs measured outputs"),
         ("run model.nsm data.csv --warmup 500", 1, "leaves none"),
         ("run model.nsm data.csv -c v=1", 1, "no input or output 'v'"),
@@ -153,7 +153,7 @@ def test_try_prints_a_ranked_table():
 )
 def test_mistakes(line, status, message):
     write_csv("gap.csv", u=[1, 2, np.nan, 4], y=[1, 2, 3, 4])
-    write_csv("inputs.csv", u=[1, 2], Y=[1, 2])
+    write_csv("inputs.csv", u=[1, 2], out=[1, 2])
     result = nsm(line, status)
     assert message in result.stderr
     assert not result.stdout

@@ -1,6 +1,8 @@
 """Saved models and trackers, and the modules that are built from them."""
 
+import copy
 import json
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -63,6 +65,44 @@ def test_format_1_trackers_still_resume():
     errors = [tracker.update(u[t], y[t])[0] - y[t] for t in range(100, 200)]
     assert np.abs(errors).max() < 0.4
     assert values(tracker, "a", "b") == approx([0.8, 1], abs=0.03)
+
+
+def test_a_format_1_report_comes_back_whole():
+    model = nsmgen.load_model(SAVED / "ranked-1.npz")
+    assert values(model, "a", "c", "g") == approx([0.69967098, 0.40023112, 2])
+    assert (model.weight, model.report.fixed) == ({"w": 0.5}, ["g"])
+    assert model.report.rmse == [0.009894664065593948, 0.009829255724683836]
+    assert [each.settings for each in model.report.candidates] == [{"g": "2"}, {"g": "1"}]
+    assert "Stopped" in str(model.report)
+
+
+def test_a_format_1_tracker_goes_on_as_its_release_did():
+    tracker, (u, y) = nsmgen.Tracker.load(SAVED / "rtrl-1.npz"), pole_data(steps=40)
+    predictions = [tracker.update(u[t], y[t])[0] for t in range(20, 23)]
+    assert predictions == approx([-0.49717238648249035, -0.6206404105021198, 0.8260373214180602])
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))])
+def test_models_and_trackers_can_be_pickled_and_copied(clone, saved):
+    model, (u, y) = saved[0], pole_data(steps=10)
+    again = clone(model)
+    assert (str(again.report), again.run(u)[0].tolist()) == (
+        str(model.report),
+        model.run(u)[0].tolist(),
+    )
+    again.params["a"] += 1
+    assert again.params["a"] == approx(model.params["a"] + 1)
+    tracker = nsmgen.Tracker(model)
+    tracker.update(u[0], y[0])
+    other = clone(tracker)
+    for sample in zip(u, y, strict=True):
+        assert other.update(*sample) == tracker.update(*sample)
+
+
+def test_a_copy_keeps_its_settings_and_dtype():
+    m = nsmgen.load("elman", backend="numpy", dtype="float32", settings={"n_X": 3})
+    again = copy.deepcopy(FittedModel(m, m.init_params())).module
+    assert (m.PARAMS, np.float32, "numpy") == (again.PARAMS, again.DTYPE, again.BACKEND)
 
 
 @pytest.mark.parametrize("options", [{"method": "rtrl"}, {"mode": "semi-directed", "horizon": 3}])

@@ -8,8 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from nsmgen.data.frames import is_labelled, real_array
+from nsmgen.data.table import Lines
+from nsmgen.data.times import Spacing
 from nsmgen.support.errors import UserError
 from nsmgen.training.problem.interface import Floats, Module, column_names, measuring_columns, width
+from nsmgen.training.problem.labels import by_name, spacing_of
 
 
 @dataclass(frozen=True)
@@ -20,14 +24,15 @@ class Record:
     y: Floats
     name: str = ""
     rows: range | None = None
-    lines: Sequence[int] = ()  # of the file, for each of its rows
+    lines: Lines = ()  # of the file, for each of its rows
+    spacing: Spacing | None = None  # where the data have a time column
 
     def __len__(self) -> int:
         return len(self.u)
 
     def place(self, step: int) -> str:
         row = step if self.rows is None else self.rows[step]
-        line = f" (line {self.lines[row]})" if self.lines else ""
+        line = f" (line {self.lines[row]})" if len(self.lines) else ""
         return f"row {row} of {self.name}{line}" if self.name else f"row {row}"
 
     def head(self, steps: int) -> Record:
@@ -55,16 +60,17 @@ def as_record(
     y: Any,
     name: str = "",
     rows: range | None = None,
-    lines: Sequence[int] = (),
+    lines: Lines = (),
 ) -> Record:
     """`y` may be None for no measurements. Measuring inputs that `u` leaves out come from `y`."""
     of, n_y = f" of {name}" if name else "", width(module.OUTPUTS)
-    outputs = None if y is None else _table(y, f"y{of}", [n_y])
+    spacing = spacing_of(module, u, y)
+    outputs = None if y is None else _table(module, y, "y", of, [n_y])
     if u is None:
         u = np.empty((0 if outputs is None else len(outputs), 0))
     measuring, measured = measuring_columns(module)
     n_u = width(module.INPUTS)
-    inputs = _table(u, f"u{of}", [n_u, n_u - len(measuring)])
+    inputs = _table(module, u, "u", of, [n_u, n_u - len(measuring)])
     if outputs is None:
         outputs = np.full((len(inputs), n_y), np.nan)
     if len(inputs) != len(outputs):
@@ -72,7 +78,7 @@ def as_record(
     if inputs.shape[1] < n_u:
         inputs = with_measuring_inputs(module, inputs)
         inputs[:, measuring] = outputs[:, measured]
-    record = Record(inputs, outputs, name, rows, lines)
+    record = Record(inputs, outputs, name, rows, lines, spacing)
     unusable = ~np.isfinite(inputs)
     unusable[:, measuring] = np.isinf(inputs[:, measuring])
     for kind, values, bad, slices in (
@@ -150,15 +156,24 @@ def _is_several(given: Any, widths: set[int]) -> bool:
     return 1 in widths and not any(all(np.size(row) == n for row in given) for n in widths)
 
 
-def _table(given: Any, name: str, widths: list[int]) -> Floats:
+def as_array(module: Module, given: Any, side: str, of: str = "") -> Floats:
+    """`side` is "u" or "y". pandas objects are matched by name, and masked values become NaN."""
     try:
-        if np.iscomplexobj(given):
-            raise TypeError("it is complex")
-        table: Floats = np.ma.filled(np.ma.asarray(given, float), np.nan)
+        if isinstance(given, list | tuple) and given and np.ndim(given[0]) == 2:
+            return real_array([by_name(module, each, side) for each in given])
+        return real_array(by_name(module, given, side))
     except (TypeError, ValueError) as error:
-        raise UserError(f"{name} is not an array of real numbers: {error}") from None
+        raise UserError(f"{side}{of} is not an array of real numbers: {error}") from None
+
+
+def _table(module: Module, given: Any, side: str, of: str, widths: list[int]) -> Floats:
+    table = as_array(module, given, side, of)
     if table.ndim == 1 and 1 in widths:
         return table[:, None]
     if table.ndim != 2 or table.shape[1] not in widths:
-        raise UserError(f"{name} has the shape {table.shape}, but (T, {widths[0]}) was expected")
+        names = column_names(module, module.INPUTS if side == "u" else module.OUTPUTS)
+        raise UserError(
+            f"{side}{of} has the shape {table.shape}, but (T, {widths[0]}) was expected"
+            + f", or columns called {', '.join(names)}" * is_labelled(given)
+        )
     return table

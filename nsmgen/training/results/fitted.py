@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
@@ -10,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from nsmgen.api import load
+from nsmgen.data.frames import real_array
 from nsmgen.model.nodes import Model
-from nsmgen.support.errors import UserError
+from nsmgen.support.errors import SpecWarning, UserError
 from nsmgen.training.methods import simulation
 from nsmgen.training.problem.interface import (
     Floats,
@@ -23,11 +25,13 @@ from nsmgen.training.problem.interface import (
     measuring_columns,
     width,
 )
+from nsmgen.training.problem.labels import spacing_of
 from nsmgen.training.problem.losses import Loss
 from nsmgen.training.problem.modes import Mode
 from nsmgen.training.problem.options import check_choice, check_count
-from nsmgen.training.problem.records import Record, as_record, with_measuring_inputs
+from nsmgen.training.problem.records import Record, as_array, as_record, with_measuring_inputs
 from nsmgen.training.problem.scaling import Affine, Scaling
+from nsmgen.training.problem.timing import timing_notes
 from nsmgen.training.results.archive import Archive, File, is_saved_model, reading
 from nsmgen.training.results.report import Report
 
@@ -49,7 +53,8 @@ class FittedModel:
     def run(self, u: Any, state: Any = None, *, lengths: Any = None) -> tuple[Floats, Floats]:
         """`(y, state)`, as the module's `run`. Measuring inputs that `u` leaves out are NaN."""
         module, units = self.module, self.units
-        u, n_u = np.asarray(u), width(module.INPUTS)
+        spacing, u, n_u = spacing_of(module, u), as_array(module, u, "u"), width(module.INPUTS)
+        self._warn_of_timing(Record(u, u, spacing=spacing))
         n_given = n_u - len(measuring_columns(module)[0])
         if u.ndim == 1 and 1 in (n_u, n_given):
             u = u[:, None]
@@ -60,7 +65,7 @@ class FittedModel:
         if self.scaling and u.shape[-1:] == (n_u,):
             u = units.u.standardise(u)
         if self.scaling and np.shape(state)[-1:] == of_state.mean.shape:
-            state = of_state.standardise(np.asarray(state))
+            state = of_state.standardise(real_array(state))
         y, state = map(floats, module.run(self.params, u, state, lengths=lengths))
         y = units.y.restore(y)
         if lengths is not None:
@@ -70,6 +75,7 @@ class FittedModel:
     def estimate_state(self, u: Any, y: Any) -> Floats:
         """The state from which `run` on this stretch of `u` comes closest to `y`."""
         record = self.units.standardise(as_record(self.module, u, y))
+        self._warn_of_timing(record)
         state = simulation.estimate_state(
             Mode.of(self.module, None), self.params, record, self._loss
         )
@@ -83,9 +89,14 @@ class FittedModel:
         check_count("warmup", warmup, 0)
         if warmup and warmup >= len(record):
             raise UserError(f"a warm-up of {warmup} leaves none of the {len(record)} rows")
+        self._warn_of_timing(record)
         record = self.units.standardise(record)
         y = simulation.simulate(self.module, self.params, record, self._loss, warmup, predict)
         return self.units.y.restore(y)
+
+    def _warn_of_timing(self, record: Record) -> None:
+        for note in timing_notes(self.module, [record]):
+            warnings.warn(note, stacklevel=3)
 
     @property
     def _loss(self) -> Loss:
@@ -130,6 +141,9 @@ class FittedModel:
         """Replaces the file in one step, so a failure leaves the earlier one whole."""
         self.to_archive().write(path)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickled(FittedModel, self.to_archive(), self.module)
+
     def to_archive(self) -> Archive:
         recipe = Recipe.of(self.module)
         header = {
@@ -162,6 +176,18 @@ class FittedModel:
             scaling = Scaling(affine("u", module.INPUTS), affine("y", module.OUTPUTS))
         report = header["report"] and Report.from_dict(header["report"])
         return FittedModel(module, params, scaling, report, dict(header["weight"]))
+
+
+def pickled(kind: type, archive: Archive, module: Module) -> tuple[Any, ...]:
+    """A generated module cannot be pickled, so a pickle holds what `save` would write."""
+    backend = "auto" if module.BACKEND == "c" else module.BACKEND  # its reader may have no compiler
+    return unpickle, (kind, archive.header, dict(archive.arrays), backend, module.DTYPE.name)
+
+
+def unpickle(kind: Any, header: dict[str, Any], arrays: Params, backend: str, dtype: str) -> Any:
+    """Users' pickles name this function and `kind`, so both must stay where they are."""
+    with warnings.catch_warnings(action="ignore", category=SpecWarning):
+        return kind.from_archive(Archive(header, arrays), backend, dtype)
 
 
 def load_model(path: File, *, backend: str = "auto", dtype: Any = "float64") -> FittedModel:

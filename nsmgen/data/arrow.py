@@ -1,0 +1,92 @@
+"""A block of a large text file, parsed by Arrow, which is quick and rounds correctly.
+
+Arrow takes only regular rows and plain numbers, and does not say on which line it stopped. So
+whatever it does not take goes to the reader of cells, which accepts it or names the line.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow
+import pyarrow.csv
+
+from nsmgen.data.cells import MISSING, Cells
+from nsmgen.data.layout import Layout
+from nsmgen.data.table import Floats
+
+_COMMENT = re.compile(rb"^[ \t]*[#%]", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class ArrowBlock:
+    columns: pyarrow.Table
+    lines: Sequence[int]
+    cells: Callable[[], Cells]
+
+    def text(self, column: int, rows: slice) -> list[str]:
+        if column >= self.columns.num_columns:
+            return self.cells().text(column, rows)
+        cells: list[str] = self.columns[column].to_pylist()
+        return cells[rows]
+
+    def numbers(self, column: int, rows: slice, name: str) -> Floats:
+        kind = self.columns[column].type if column < self.columns.num_columns else None
+        if kind not in (pyarrow.float64(), pyarrow.int64(), pyarrow.bool_(), pyarrow.null()):
+            return self.cells().numbers(column, rows, name)
+        chosen = self.columns.select([column])
+        if kind in (pyarrow.bool_(), pyarrow.null()):
+            chosen = chosen.cast(pyarrow.schema([chosen.field(0).with_type(pyarrow.float64())]))
+        # `to_numpy` would import pandas, where that is installed.
+        parts = [np.asarray(each.to_tensor(null_to_nan=True)) for each in chosen.to_batches()]
+        return np.concatenate(parts, dtype=float)[rows, 0]
+
+
+def parse(
+    content: bytes,
+    lines: range,
+    layout: Layout,
+    decimal_commas: bool,
+    stamp_columns: Iterable[int],
+    cells: Callable[[], Cells],
+) -> ArrowBlock | Cells:
+    """`content` is whole lines, and `cells` reads the same lines in the slow way."""
+    if (b"#" in content or b"%" in content) and _COMMENT.search(content):
+        return cells()
+    if layout.separator == " ":
+        content = b"\n".join([b" ".join(line.split()) for line in content.split(b"\n")])
+    try:
+        columns = pyarrow.csv.read_csv(
+            pyarrow.py_buffer(content),
+            pyarrow.csv.ReadOptions(
+                autogenerate_column_names=True, use_threads=False, block_size=len(content) + 1
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=layout.separator, ignore_empty_lines=layout.width > 1
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types={f"f{column}": pyarrow.string() for column in stamp_columns},
+                null_values=_spellings([*MISSING, "NaN"]),
+                true_values=_spellings(["true"]),
+                false_values=_spellings(["false"]),
+                decimal_point="," if decimal_commas else ".",
+            ),
+            memory_pool=pyarrow.system_memory_pool(),
+        )
+    except pyarrow.ArrowInvalid:
+        return cells()
+    is_regular = columns.num_columns >= layout.least and all(
+        extra.null_count == len(extra) for extra in columns.columns[layout.width :]
+    )
+    # With as many rows as lines, none was empty and no quote ran over a line's end.
+    if is_regular and columns.num_rows == len(lines):
+        return ArrowBlock(columns, lines, cells)
+    return cells()
+
+
+def _spellings(words: Iterable[str]) -> list[str]:
+    cases = {case for word in words for case in (word, word.upper(), word.title())}
+    return [space + word for word in cases for space in ("", " ")]

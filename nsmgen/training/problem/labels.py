@@ -1,0 +1,77 @@
+"""A pandas object comes in, and goes out with its columns in the order of a module's signals.
+
+A generated module does the same for itself, since it may import nothing of nsmgen.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from nsmgen.data.frames import frame_table, index_columns, is_labelled
+from nsmgen.data.table import Column, Table
+from nsmgen.data.times import Spacing, find_spacing
+from nsmgen.support.errors import UserError
+from nsmgen.training.problem.interface import Module, column_names, element_names, width
+
+
+def by_name(module: Module, given: Any, side: str) -> Any:
+    """`side` is "u" or "y". Unless every signal has its name, position decides."""
+    if not is_labelled(given):
+        return given
+    table = frame_table(given, side)
+    signals = dict(module.INPUTS if side == "u" else module.OUTPUTS)
+    found = _find(module, table)
+    if side == "u" and not all(found[name] for name in signals):
+        if len(table.columns) == width(signals):  # a measurement may have its output's name
+            found |= {name: found[name] or found[of] for name, of in module.MEASURES.items()}
+        else:
+            signals = {name: each for name, each in signals.items() if name not in module.MEASURES}
+    if all(found[name] for name in signals):
+        values = [column.read(slice(None)) for name in signals for column in found[name]]
+        return np.column_stack([np.empty((len(given), 0)), *values])
+    _warn_of_misplaced(module, table, signals)
+    return given
+
+
+def spacing_of(module: Module, *given: Any) -> Spacing | None:
+    """From a time index, or from a column of times that stands beside the signals."""
+    for frame in filter(is_labelled, given if module.STATE else ()):
+        table = frame_table(frame, "")
+        named = [column for columns in _find(module, table).values() for column in columns]
+        table = Table("", [*index_columns(frame), *table.columns])
+        if spacing := find_spacing(table, slice(None), named or table.columns[1:]):
+            return spacing
+    return None
+
+
+def _find(module: Module, table: Table) -> dict[str, list[Column]]:
+    """Each signal's columns, or none unless it has them all."""
+    found: dict[str, list[Column]] = {name: [] for name in [*module.INPUTS, *module.OUTPUTS]}
+    for name in found:
+        elements = element_names(name, module.SIGNALS[name])
+        with suppress(UserError):  # a name that two columns have matches neither
+            columns = table.of_signal(name, elements, found)
+            found[name] = columns if len(columns) == len(elements) else []
+    return found
+
+
+def _warn_of_misplaced(module: Module, table: Table, signals: Mapping[str, slice]) -> None:
+    places = column_names(module, signals)
+    if len(places) != len(table.columns):
+        return  # it is about to be refused
+    known = column_names(module, module.INPUTS | module.OUTPUTS)
+    measured = {(name, of) for name, of in module.MEASURES.items()}
+    for column, place in zip(table.columns, places, strict=True):
+        alone = Table("", [column])
+        owners = [name for name in known if alone.named(name) or alone.named(name.replace("_", ""))]
+        if owners and place not in owners and (place, owners[0]) not in measured:
+            warnings.warn(
+                f"the column {column.names[0]} of {table.file} is read as {place}: position "
+                f"decides unless there are columns for all of {', '.join(places)}",
+                stacklevel=2,
+            )
