@@ -44,23 +44,25 @@ def read_backends(context, option, value):
 @click.option("--jobs", default=1, help="How many processes.")
 @click.option("--optimised", default=0.02, help="The share of C that is compiled as for a user.")
 @click.option("--every-call", is_flag=True, help="Make every call in C, not one for each spec.")
+@click.option("--longest", type=click.IntRange(150), help="The most characters in a spec.")
 @click.option("--failures", "most", default=3, help="Stop after this many specs have failed.")
 @click.option("--shrink", "seconds", default=120, help="Seconds to spend on shrinking each.")
-def main(count, first, backends, jobs, optimised, every_call, most, seconds):
+def main(count, first, backends, jobs, optimised, every_call, longest, most, seconds):
     """Run random specs through the back ends, and compare them with an interpreter."""
     seeds, agreed, failed, lock = iter(range(first, first + count)), Counter(), [], threading.Lock()
     progress, began, stop = tqdm(total=count, disable=None), time.monotonic(), threading.Event()
 
     def report(seed, spec, trial, failure):
         options = f"--seed {seed} --count 1 --backends {trial.backend} --optimised {optimised}"
+        options += " --every-call" * every_call + f" --longest {longest}" * bool(longest)
         progress.write(
             f"\nSeed {seed} fails in {failure.call} ({trial}):\n{failure.message}\n\n{text(spec)}\n"
-            f"Repeat with: python tests/fuzz {options}{' --every-call' * every_call}\n"
+            f"Repeat with: python tests/fuzz {options}\n"
         )
         sys.stdout.flush()
 
     def try_seed(seed, worker):
-        spec = random_tree(seed)
+        spec = random_tree(seed, longest)
         chosen = [name for name, n in backends.items() if seed % n == 0]
         trials = [plan(spec, seed, name, optimised, every_call) for name in chosen]
         failures, redrawn = worker.attempt_all(spec, trials)

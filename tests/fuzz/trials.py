@@ -55,7 +55,7 @@ def plan(spec, seed, backend, optimised=0.0, every_call=False):
     chance = random.Random(f"trial {seed}")
     dtype = chance.choice(["float64", "float64", "float32"])
     # A small batch goes one sequence at a time, and a multiple of 16 fills vectors.
-    batch = chance.choice([1] * 7 + [2, 3, 7] + [16] * 6 + [32, 17, 29, 35])
+    batch = chance.choice([1] * 7 + [2, 3, 7] + [16] * 6 + [32, 17, 29, 35, 70])
     steps = chance.choice([1, 2, 3, 4, 4, 5, 5, 6, 7, 9, 33, 37, 70])
     ragged, own_state, is_optimised = (chance.random() < p for p in (0.5, 0.5, optimised))
     calls = chance.choice(
@@ -63,8 +63,9 @@ def plan(spec, seed, backend, optimised=0.0, every_call=False):
     )
     arrays = {node for node in walk(spec.signals) if isinstance(node, Array)}
     size = sum(math.prod(spec.extents(array.shape)) for array in arrays) + 50
-    if chance.random() < 0.9:
-        steps = min(steps, max(3, WORK // (size * batch)))
+    work = WORK if chance.random() < 0.9 else 30 * WORK
+    batch = min(batch, max(1, 5 * WORK // size))
+    steps = min(steps, max(3, work // (size * batch)))
     data = Data(batch, steps, ragged, own_state, chance.choice([3, 12, 40, 150]), seed)
     match backend:
         case "numpy":

@@ -25,6 +25,7 @@ from fuzz.tree import (
     Spec,
     Sum,
     Whole,
+    text,
 )
 
 
@@ -78,13 +79,18 @@ TAPS = {
 }
 
 
-def random_tree(seed):
-    return _Writer(seed).spec()
+def random_tree(seed, longest=None):
+    """With `longest`, the first tree from the seed whose text has no more characters."""
+    numbers = random.Random(seed)
+    while True:
+        spec = _Writer(numbers).spec()
+        if longest is None or len(text(spec)) <= longest:
+            return spec
 
 
 class _Writer:
-    def __init__(self, seed):
-        self.random = random.Random(seed)
+    def __init__(self, numbers):
+        self.random = numbers
         self.pick = self.random.choice
         self.declared = 0
         self.recipes = {}
