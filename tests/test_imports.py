@@ -1,32 +1,21 @@
-"""Imports point one way, and what is slow to import waits until it is needed."""
+"""Released names stay importable, and what is slow to import waits until it is needed.
+
+The layers are checked by `lint-imports`, from the contracts in pyproject.toml.
+"""
 
 import ast
 import subprocess
 import sys
 from graphlib import TopologicalSorter
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
 import nsmgen
+import nsmgen.errors
 
 PACKAGE = Path(nsmgen.__file__).parent
-
-# A part may import itself, and the parts in the rows above its own.
-LAYERS = [
-    {"support"},
-    {"model", "errors"},
-    {"syntax", "program", "data"},
-    {"check", "rewrite"},
-    {"show", "backends"},
-    {"compiler"},
-    {"api"},
-    {"training"},
-    {"__init__"},
-    {"torch", "cli"},
-    {"__main__"},
-]
-RANK = {part: rank for rank, layer in enumerate(LAYERS) for part in layer}
 FILES = {
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
     for path in PACKAGE.rglob("*.py")
@@ -47,40 +36,33 @@ def imports(path):
 IMPORTS = {module: set(imports(path)) for module, path in FILES.items()}
 
 
-def part(module):
-    names = module.split(".")[1:] or ["__init__"]
-    return ".".join(names[:2]) if ".".join(names[:2]) in RANK else names[0]
-
-
-def test_every_part_has_a_layer():
-    assert set(map(part, FILES)) == set(RANK)
-
-
-def test_imports_point_one_way():
-    upward = [
-        f"{module} imports {other}"
-        for module, imported in IMPORTS.items()
-        for other in imported & FILES.keys()
-        if part(other) != part(module) and RANK[part(other)] >= RANK[part(module)]
-    ]
-    assert upward == []
-
-
 def test_no_module_imports_itself_by_way_of_others():
     assert set(TopologicalSorter(IMPORTS).static_order()) >= FILES.keys()
 
 
-@pytest.mark.parametrize(
-    ("library", "parts"),
-    [("lark", {"syntax"}), ("click", {"cli"}), ("torch", {"torch"}), ("jinja2", {"backends"})],
-)
-def test_a_library_stays_in_its_part(library, parts):
-    users = {
-        part(module)
-        for module, imported in IMPORTS.items()
-        if any(name.partition(".")[0] == library for name in imported)
-    }
-    assert users == parts
+# What release 0.1.0 documents, and what its pickles and its installed script name.
+RELEASED = {
+    "nsmgen": "SpecError SpecWarning Tracker Tracker.load UserError __version__ canon fit generate "
+    "load load_model loads",
+    "nsmgen.api": "BACKENDS",
+    "nsmgen.cli": "main",
+    "nsmgen.errors": "SpecError SpecWarning UserError",
+    "nsmgen.torch": "Layer _Spec",
+}
+
+
+@pytest.mark.parametrize("module", RELEASED)
+def test_a_released_import_path_still_works(module):
+    """In a new process, where no other import can have made it work."""
+    if module == "nsmgen.torch" and not find_spec("torch"):
+        pytest.skip("needs torch")
+    uses = [f"{module}.{name}" for name in RELEASED[module].split()]
+    subprocess.run([sys.executable, "-c", "\n".join([f"import {module}", *uses])], check=True)
+
+
+def test_the_errors_are_the_same_classes_by_either_path():
+    for name in RELEASED["nsmgen.errors"].split():
+        assert getattr(nsmgen.errors, name) is getattr(nsmgen, name)
 
 
 @pytest.mark.parametrize("option", ["--help", "--version"])
