@@ -83,9 +83,9 @@ def command(
     names, errors = column_names(module, module.OUTPUTS), rmse(y[warmup:], record.y[warmup:])
     if output or not as_json:
         if output:
-            write_atomically(output, b"".join(_as_csv(names, y)))
+            write_atomically(output, b"".join(as_csv(names, y)))
         else:
-            sys.stdout.buffer.writelines(_as_csv(names, y))
+            sys.stdout.buffer.writelines(as_csv(names, y))
             sys.stdout.flush()
     if as_json:
         print_json({"rmse": errors, "outputs": names, "rows": len(record), "warmup": warmup})
@@ -96,7 +96,7 @@ def command(
         plot(picture, f"{module.NAME} on {data}", names, [record], [y], label=label, warmup=warmup)
 
 
-def _as_csv(names: list[str], values: Floats) -> Iterator[bytes]:
+def as_csv(names: list[str], values: Floats) -> Iterator[bytes]:
     """A few rows at a time, with the shortest digits that read back as the same doubles."""
     yield ",".join(names).encode() + b"\n"
     for start in range(0, len(values), ROWS_AT_ONCE):

@@ -16,7 +16,7 @@ import pyarrow.csv
 
 from nsmgen.data.cells import MISSING, Cells
 from nsmgen.data.layout import Layout
-from nsmgen.data.table import Floats
+from nsmgen.data.table import Floats, Stamps
 
 _COMMENT = re.compile(rb"^[ \t]*[#%]", re.MULTILINE)
 
@@ -27,14 +27,21 @@ class ArrowBlock:
     lines: Sequence[int]
     cells: Callable[[], Cells]
 
-    def text(self, column: int, rows: slice) -> list[str]:
-        if column >= self.columns.num_columns:
+    def text(self, column: int, rows: slice) -> Stamps:
+        kind = self._kind(column)
+        if kind == pyarrow.string():
+            cells: list[str] = self.columns[column].to_pylist()
+            return cells[rows]
+        if not isinstance(kind, pyarrow.TimestampType) or self.columns[column].null_count:
             return self.cells().text(column, rows)
-        cells: list[str] = self.columns[column].to_pylist()
-        return cells[rows]
+        chunks, dtype = self.columns[column].chunks, f"datetime64[{kind.unit}]"
+        return np.concatenate([np.frombuffer(c.buffers()[1], dtype, len(c)) for c in chunks])[rows]
+
+    def _kind(self, column: int) -> pyarrow.DataType | None:
+        return self.columns[column].type if column < self.columns.num_columns else None
 
     def numbers(self, column: int, rows: slice, name: str) -> Floats:
-        kind = self.columns[column].type if column < self.columns.num_columns else None
+        kind = self._kind(column)
         if kind not in (pyarrow.float64(), pyarrow.int64(), pyarrow.bool_(), pyarrow.null()):
             return self.cells().numbers(column, rows, name)
         chosen = self.columns.select([column])
@@ -50,14 +57,14 @@ def parse(
     lines: range,
     layout: Layout,
     decimal_commas: bool,
-    stamp_columns: Iterable[int],
+    text_columns: Iterable[int],
     cells: Callable[[], Cells],
 ) -> ArrowBlock | Cells:
     """`content` is whole lines, and `cells` reads the same lines in the slow way."""
     if (b"#" in content or b"%" in content) and _COMMENT.search(content):
         return cells()
     if layout.separator == " ":
-        content = b"\n".join([b" ".join(line.split()) for line in content.split(b"\n")])
+        content = _single_spaced(content)
     try:
         columns = pyarrow.csv.read_csv(
             pyarrow.py_buffer(content),
@@ -68,7 +75,7 @@ def parse(
                 delimiter=layout.separator, ignore_empty_lines=layout.width > 1
             ),
             pyarrow.csv.ConvertOptions(
-                column_types={f"f{column}": pyarrow.string() for column in stamp_columns},
+                column_types={f"f{column}": pyarrow.string() for column in text_columns},
                 null_values=_spellings([*MISSING, "NaN"]),
                 true_values=_spellings(["true"]),
                 false_values=_spellings(["false"]),
@@ -85,6 +92,16 @@ def parse(
     if is_regular and columns.num_rows == len(lines):
         return ArrowBlock(columns, lines, cells)
     return cells()
+
+
+def _single_spaced(content: bytes) -> bytes:
+    """One space for each run of blanks, and none at a line's start. One that ends every line
+    makes an empty column."""
+    if b"\t" in content:
+        content = content.replace(b"\t", b" ")
+    codes = np.frombuffer(b"\n" + content, np.uint8)
+    is_spare = (codes[1:] == ord(" ")) & (codes[:-1] <= ord(" "))
+    return codes[1:][~is_spare].tobytes() if is_spare.any() else content
 
 
 def _spellings(words: Iterable[str]) -> list[str]:

@@ -10,24 +10,24 @@ import numpy as np
 
 from nsmgen.data.cells import Cells, is_missing
 from nsmgen.data.layout import SAMPLE_ROWS, Layout
-from nsmgen.data.stamps import is_stamp
-from nsmgen.data.table import Column, Floats, Table
+from nsmgen.data.stamps import is_stamp, joined
+from nsmgen.data.table import Column, Floats, Stamps, Table
 
 
 class Block(Protocol):
     @property
     def lines(self) -> Sequence[int]: ...
 
-    def text(self, column: int, rows: slice) -> list[str]: ...
+    def text(self, column: int, rows: slice) -> Stamps: ...
 
     def numbers(self, column: int, rows: slice, name: str) -> Floats: ...
 
 
-def stamp_columns(layout: Layout, head: Cells) -> list[int]:
-    """The columns that begin with a date or a clock time."""
+def stamp_columns(layout: Layout, head: Cells) -> dict[int, str]:
+    """The columns that begin with a date or a clock time, each with that cell."""
     samples = (head.text(column, slice(SAMPLE_ROWS)) for column in range(layout.width))
     firsts = (next((cell for cell in cells if not is_missing(cell)), "") for cells in samples)
-    return [column for column, cell in enumerate(firsts) if is_stamp(cell)]
+    return {column: cell for column, cell in enumerate(firsts) if is_stamp(cell)}
 
 
 def tabulate(layout: Layout, head: Cells, rest: Sequence[Block] = ()) -> Table:
@@ -37,7 +37,7 @@ def tabulate(layout: Layout, head: Cells, rest: Sequence[Block] = ()) -> Table:
     for k in range(layout.width):
         names = layout.names(k)
         read = partial(_numbers, blocks, k, names[0] if names else str(k + 1))
-        stamps = partial(_text, blocks, k) if k in stamped else None
+        stamps = partial(_stamps, blocks, k) if k in stamped else None
         columns.append(Column(names, len(lines), read, stamps=stamps))
     return Table(layout.file, columns, lines)
 
@@ -76,8 +76,6 @@ def _numbers(blocks: Sequence[Block], column: int, name: str, rows: slice) -> Fl
     return np.concatenate([np.empty(0), *values])[:: _direction(rows)]
 
 
-def _text(blocks: Sequence[Block], column: int, rows: slice) -> list[str]:
-    cells: list[str] = []
-    for block, part in _parts(blocks, rows):
-        cells += block.text(column, _slice(part))
-    return cells[:: _direction(rows)]
+def _stamps(blocks: Sequence[Block], column: int, rows: slice) -> Stamps:
+    parts = [block.text(column, _slice(part)) for block, part in _parts(blocks, rows)]
+    return joined(parts)[:: _direction(rows)]

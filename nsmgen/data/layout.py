@@ -58,9 +58,10 @@ class Layout:
                 rows, lines = [rows[k] for k in kept], [lines[k] for k in kept]
         for k in [k for k, row in enumerate(rows) if len(row) != width]:
             if len(rows[k]) < self.least or "".join(rows[k][width:]).strip():
+                count = filled_width(rows[k])
                 is_split = self.separator == "," and k == 0 and len(rows[k]) > width
                 raise UserError(
-                    f"{self.file}:{lines[k]}: this row has {filled_width(rows[k])} cells, and "
+                    f"{self.file}:{lines[k]}: this row has {count} cell{'s' * (count != 1)}, and "
                     f"{'the header' if self.header else 'the table'} has {width}"
                     + "; a decimal comma needs another separator"
                     * is_split

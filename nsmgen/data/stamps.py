@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from nsmgen.data.table import Floats
+from nsmgen.data.table import Floats, Stamps
 
 DAY = 86_400
 _LEAP_YEAR = datetime(2000, 1, 1)  # for dates that have no year
@@ -38,17 +38,39 @@ def is_stamp(cell: str) -> bool:
     return bool(_DATE.fullmatch(day) or _DAYS.fullmatch(day)) if day else bool(clock)
 
 
+def is_iso(cell: str) -> bool:
+    """Whether it is a date and a time that NumPy and Arrow can read for themselves."""
+    return bool(re.match(r"\d{4}-\d\d-\d\d[T ]\d\d:", cell))
+
+
+def joined(parts: Sequence[Stamps]) -> Stamps:
+    """The parts of a column as one. Some may have been read as times already."""
+    if any(isinstance(part, np.ndarray) for part in parts):
+        with suppress(ValueError):
+            return np.concatenate(list(map(_as_times, parts)))
+    return [cell for part in parts for cell in _as_text(part)]
+
+
+def _as_times(stamps: Stamps) -> np.typing.NDArray[np.datetime64]:
+    with warnings.catch_warnings(action="ignore"):  # that a time zone is turned to UTC
+        return np.asarray(stamps, "datetime64[us]")
+
+
+def _as_text(stamps: Stamps) -> list[str]:
+    return stamps if isinstance(stamps, list) else list(map(str, stamps))
+
+
 def has_date(cell: str) -> bool:
     return bool(_split(cell)[0])
 
 
-def readings(stamps: Sequence[str] | np.typing.NDArray[Any]) -> list[Floats]:
+def readings(stamps: Stamps) -> list[Floats]:
     """Seconds, with NaN for what is no stamp. There are two readings of dates like 01/02/2026."""
     if isinstance(stamps, np.ndarray):
         return [_elapsed(stamps)]
     if re.match(r"\d{4}-\d\d", stamps[0]):
-        with suppress(ValueError), warnings.catch_warnings(action="ignore"):  # about time zones
-            return [_elapsed(np.array(stamps, "datetime64[us]"))]
+        with suppress(ValueError):
+            return [_elapsed(_as_times(stamps))]
     days, clocks = zip(*map(_split, stamps), strict=True)
     within_day = np.fromiter(map(cache(_seconds), clocks), float, len(clocks))
     if not any(days):

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from nsmgen.support.errors import UserError
 
 Floats = NDArray[np.float64]
+Stamps = list[str] | NDArray[Any]
 Lines = Sequence[int] | NDArray[np.int64]
 _UNIT = re.compile(r"\s*(\(.*\)|\[.*\])$")
 
@@ -32,7 +33,7 @@ class Column:
     length: int
     read: Callable[[slice], Floats]
     is_of_matrix: bool = False
-    stamps: Callable[[slice], list[str] | NDArray[Any]] | None = None
+    stamps: Callable[[slice], Stamps] | None = None
 
 
 @dataclass(frozen=True)

@@ -5,20 +5,26 @@ The file is cut into blocks of lines. The first shows its separator and its layo
 
 import csv
 import io
+import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from itertools import dropwhile, islice, takewhile
 from typing import Any
 
+import numpy as np
+
 from nsmgen.data.blocks import Block, stamp_columns, tabulate
 from nsmgen.data.cells import Cells, Row, filled_width, has_decimal_commas, is_missing, is_number
 from nsmgen.data.layout import Layout, count_values
+from nsmgen.data.stamps import is_iso
 from nsmgen.data.table import Table
 from nsmgen.support.errors import UserError
 
-BLOCK_BYTES = 500_000
+BLOCK_BYTES = 1_000_000  # a smaller file is read sooner without importing Arrow
+HEAD_BYTES, HEAD_LINES = 100_000, 300  # the least that the first block of a larger file has
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
 _LEFT_OUT = "#"  # stands for a comment, so that lines keep their numbers
 # A spreadsheet's error, such as #DIV/0!, #N/A or ####, is a cell and starts no comment.
@@ -41,7 +47,7 @@ def read_text(content: bytes, file: str) -> Table:
     rows, numbers = layout.checked(rows[layout.first :], numbers[layout.first : len(rows)])
     sample = rows[:: max(len(rows) // 1000, 1)]
     for place, _ in others:
-        some = _lines(content[place][:5000])[:-1]
+        some = _lines(content[place.start : min(place.stop, place.start + 5000)])[:-1][:25]
         sample += [_split(line, separator) for line in some if not _COMMENT.match(line)]
     decimal_commas = has_decimal_commas(sample, separator)
     head = Cells(file, rows, numbers, decimal_commas)
@@ -55,11 +61,13 @@ def read_text(content: bytes, file: str) -> Table:
     if others:
         from nsmgen.data.arrow import parse
 
-        stamped = stamp_columns(layout, head)
-        for place, numbered in others[:-1]:
-            slowly = cache(partial(cells, place, numbered))
-            rest.append(parse(content[place], numbered, layout, decimal_commas, stamped, slowly))
-        rest.append(cells(*others[-1]))
+        def parse_block(block: tuple[slice, range]) -> Block:
+            slowly = cache(partial(cells, *block))
+            return parse(content[block[0]], block[1], layout, decimal_commas, as_text, slowly)
+
+        as_text = [k for k, cell in stamp_columns(layout, head).items() if not is_iso(cell)]
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as threads:
+            rest = [*threads.map(parse_block, others[:-1]), cells(*others[-1])]
     return tabulate(layout, head, rest)
 
 
@@ -82,21 +90,37 @@ def _as_utf8(content: bytes, file: str) -> bytes:
 def _cut(content: bytes) -> Iterator[tuple[slice, range]]:
     """The place of each block, and the numbers of its lines. Empty rows at the end are left off,
     and in a large file the last row, which may be a total, is a block of its own."""
-    end = content.find(b"\n", len(content.rstrip(b" \t\n,;|"))) + 1 or len(content)
+    end = _end_of_data(content)
     last = content.rfind(b"\n", 0, end - 1) + 1
-    start, line = 0, 1
+    start, line, size = 0, 1, end
+    if end > BLOCK_BYTES:
+        size = max(HEAD_BYTES, sum(map(len, islice(io.BytesIO(content), HEAD_LINES))))
     while True:
-        stop = content.find(b"\n", start + BLOCK_BYTES, end) + 1 or end
+        stop = content.find(b"\n", start + size, end) + 1 or end
         stop = last if 0 < start < last < stop else stop
         # A quoted cell may hold line ends. A lone quote, as for inches, is not waited for long.
-        if content.count(b'"', start, stop) % 2:
+        if _count(content, b'"', start, stop) % 2:
             closing = content.find(b'"', stop, stop + 10_000)
             stop = stop if closing < 0 else content.find(b"\n", closing, end) + 1 or end
-        count = content.count(b"\n", start, stop)
+        count = _count(content, b"\n", start, stop)
         yield slice(start, stop), range(line, line + count)
         if stop >= end:
             return
-        start, line = stop, line + count
+        start, line, size = stop, line + count, BLOCK_BYTES
+
+
+def _end_of_data(content: bytes) -> int:
+    """The end of the last line that is not empty. Stripping all the content would copy it."""
+    for stop in range(len(content), 0, -BLOCK_BYTES):
+        start = max(stop - BLOCK_BYTES, 0)
+        if kept := len(content[start:stop].rstrip(b" \t\n,;|")):
+            return content.find(b"\n", start + kept) + 1 or len(content)
+    return 0
+
+
+def _count(content: bytes, byte: bytes, start: int, stop: int) -> int:
+    """Several times quicker than `bytes.count`."""
+    return int(np.count_nonzero(np.frombuffer(content, np.uint8)[start:stop] == ord(byte)))
 
 
 def _lines(content: bytes) -> list[str]:

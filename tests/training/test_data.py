@@ -232,7 +232,8 @@ def slow_rows(monkeypatch):
         counts.append(len(found[0]))
         return found
 
-    monkeypatch.setattr(text, "BLOCK_BYTES", 1000)
+    for name, value in ("BLOCK_BYTES", 1000), ("HEAD_BYTES", 500), ("HEAD_LINES", 5):
+        monkeypatch.setattr(text, name, value)
     monkeypatch.setattr(text, "_rows", counted)
     return counts
 
@@ -242,6 +243,7 @@ def slow_rows(monkeypatch):
     [
         LARGE,
         LARGE[:-1],
+        LARGE.replace(",", " \t ").replace("\n", " \n  "),
         LARGE + ",\n" * 2000,
         LARGE.replace("\n", ",\r\n"),
         ("Température\n" + LARGE).encode("utf-16"),
@@ -252,7 +254,7 @@ def slow_rows(monkeypatch):
         with_row("# paused, again\n\n"),
         with_row(ROWS[300].replace("-", "\u2212"), instead=1),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_a_large_file_gives_every_double_exactly(content, slow_rows, tmp_path):
     assert read_text(tmp_path, content, "u", "y") == DOUBLES.tolist()

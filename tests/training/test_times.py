@@ -13,7 +13,7 @@ from plants import POLE, module, pole_data
 
 import nsmgen
 from nsmgen.cli import main
-from nsmgen.data import read_table
+from nsmgen.data import read_table, text
 from nsmgen.data.times import find_spacing
 
 DECAY = "const fs = 10\nparam a = 1\ninput u\noutput y\nintegrate euler step 1 / fs\ny' = u - a y"
@@ -76,6 +76,7 @@ def test_even_times_as_they_are_written(times):
     [
         "%Y-%m-%d %H:%M:%S",
         "%Y-%m-%dT%H:%M:%S.%fZ",
+        "%Y-%m-%d %H:%M:%S+01:00",
         "%Y/%m/%d %H:%M",
         "%d.%m.%Y %H:%M:%S,000",
         "%d/%m/%y %H:%M",
@@ -87,7 +88,10 @@ def test_even_times_as_they_are_written(times):
         "%d/%m/%Y;%H:%M:%S",
     ],
 )
-def test_stamps_across_midnight_and_a_months_end(form):
+@pytest.mark.parametrize("block", [500, text.BLOCK_BYTES])
+def test_stamps_across_midnight_and_a_months_end(form, block, monkeypatch):
+    for limit, value in ("BLOCK_BYTES", block), ("HEAD_BYTES", 500), ("HEAD_LINES", 5):
+        monkeypatch.setattr(text, limit, value)
     name = "when;at" if ";" in form else "when"
     even, holed = (
         spacing([(START + datetime.timedelta(minutes=int(k))).strftime(form) for k in rows], name)
