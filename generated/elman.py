@@ -42,10 +42,6 @@ _N_U, _N_Y, _N_STATE = (
     max((place.stop for place in table.values()), default=0) for table in (INPUTS, OUTPUTS, STATE)
 )
 
-# Once glibc has freed a block this large it keeps smaller ones for reuse, where it would hand
-# them back and fault them in again on every call. The block itself is never touched.
-np.empty(31 << 20, np.uint8)
-
 
 # The equations. A signal's axes are (time, batch, ...), and its past follows its last step, so
 # that x[t - 1] is right at t = 0. A signal defined at [t+1] is kept one step early.
@@ -89,7 +85,7 @@ def _adjoint(values, derivatives, times, dot, einsum, T, batch):
         times(dx[t], dx_sum_t, out=dx_sum_t)
         dx_prev += dot(dx_sum_t, W_xx)
     # x_i[t] = g(sum_j W^{xx}_{ij} x_j[t-1] + sum_j W^{xu}_{ij} u_j[t] + W^x_i)
-    du += dot(dx_sum, W_xu)
+    du[...] = dot(dx_sum, W_xu)
     # y_i[t] = g(sum_j W^{yx}_{ij} x_j[t] + W^y_i)
     dW_yx += dot(_rows(dy_sum).T, _rows(x[:T]))
     dW_y += dy_sum.sum(axis=(0, 1))
@@ -111,7 +107,7 @@ def _tangent(values, derivatives, times, dot, einsum, T, columns, batch):
     W_xx_T = W_xx.T.copy()
     W_yx_T = W_yx.T.copy()
     for t in range(T):
-        x_t, tan_x_t, y_t = x[t], tan_x[t], y[t]
+        tan_x_t, x_t, y_t = tan_x[t], x[t], y[t]
         # x_i[t] = g(sum_j W^{xx}_{ij} x_j[t-1] + sum_j W^{xu}_{ij} u_j[t] + W^x_i)
         tan_x_sum[...] = (
             einsum("...ij,...j->...i", tan_W_xx, x[t - 1])
@@ -121,11 +117,7 @@ def _tangent(values, derivatives, times, dot, einsum, T, columns, batch):
         )
         times(tan_x_sum, x_t * (1.0 - x_t), out=tan_x_t)
         # y_i[t] = g(sum_j W^{yx}_{ij} x_j[t] + W^y_i)
-        tan_y_sum[...] = (
-            einsum("...ij,...j->...i", tan_W_yx, x_t)
-            + dot(tan_x_t, W_yx_T)
-            + tan_W_y
-        )
+        tan_y_sum[...] = einsum("...ij,...j->...i", tan_W_yx, x_t) + dot(tan_x_t, W_yx_T) + tan_W_y
         times(tan_y_sum, y_t * (1.0 - y_t), out=tan_y[t])
 
 

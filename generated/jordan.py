@@ -45,10 +45,6 @@ _N_U, _N_Y, _N_STATE = (
     max((place.stop for place in table.values()), default=0) for table in (INPUTS, OUTPUTS, STATE)
 )
 
-# Once glibc has freed a block this large it keeps smaller ones for reuse, where it would hand
-# them back and fault them in again on every call. The block itself is never touched.
-np.empty(31 << 20, np.uint8)
-
 
 # The equations. A signal's axes are (time, batch, ...), and its past follows its last step, so
 # that x[t - 1] is right at t = 0. A signal defined at [t+1] is kept one step early.
@@ -61,12 +57,12 @@ def _forward(values, T, batch):
     # z_i[t] = g(sum_j W^{zx}_{ij} x_j[t-1] + sum_j W^{zu}_{ij} u_j[t] + W^z_i)
     z_sum = _matmul(u, W_zu.T)
     z_sum += W_z
-    z = z_sum  # computed in place
+    z = z_sum  # in place
     W_zx_T = W_zx.T.copy()
     W_xz_T = W_xz.T.copy()
     for t in range(T):
-        z_sum_t, x_prev, z_t = z_sum[t], x[t - 1], z[t]
-        y_t = y[t]
+        z_sum_t, z_t, y_t = z_sum[t], z[t], y[t]
+        x_prev = x[t - 1]
         # z_i[t] = g(sum_j W^{zx}_{ij} x_j[t-1] + sum_j W^{zu}_{ij} u_j[t] + W^z_i)
         z_sum_t += x_prev.dot(W_zx_T)
         _logistic(z_sum_t, out=z_t)
@@ -92,8 +88,8 @@ def _adjoint(values, derivatives, times, dot, einsum, T, batch):
     # z_i[t] = g(sum_j W^{zx}_{ij} x_j[t-1] + sum_j W^{zu}_{ij} u_j[t] + W^z_i)
     dz_sum = z * (1.0 - z)
     for t in reversed(range(T)):
-        dx_prev, dx_t, dy_t = dx[t - 1], dx[t], dy[t]
-        dy_sum_t, dz_sum_t = dy_sum[t], dz_sum[t]
+        dx_t, dy_t, dy_sum_t = dx[t], dy[t], dy_sum[t]
+        dz_sum_t, dx_prev = dz_sum[t], dx[t - 1]
         # x_i[t] = alpha x_i[t-1] + y_i[t]    for i = 1..n_X
         dx_prev += times(dx_t, 0.5)
         dy_t += dx_t
@@ -104,7 +100,7 @@ def _adjoint(values, derivatives, times, dot, einsum, T, batch):
         times(dz, dz_sum_t, out=dz_sum_t)
         dx_prev += dot(dz_sum_t, W_zx)
     # z_i[t] = g(sum_j W^{zx}_{ij} x_j[t-1] + sum_j W^{zu}_{ij} u_j[t] + W^z_i)
-    du += dot(dz_sum, W_zu)
+    du[...] = dot(dz_sum, W_zu)
     # y_i[t] = g(sum_j W^{xz}_{ij} z_j[t] + W^x_i)    for i = 1..n_Y
     dW_xz += dot(_rows(dy_sum).T, _rows(z))
     dW_x += dy_sum.sum(axis=(0, 1))
@@ -127,8 +123,8 @@ def _tangent(values, derivatives, times, dot, einsum, T, columns, batch):
     W_zx_T = W_zx.T.copy()
     W_xz_T = W_xz.T.copy()
     for t in range(T):
-        tan_x_prev, z_t, y_t = tan_x[t - 1], z[t], y[t]
-        tan_y_t = tan_y[t]
+        z_t, tan_y_t, y_t = z[t], tan_y[t], y[t]
+        tan_x_prev = tan_x[t - 1]
         # z_i[t] = g(sum_j W^{zx}_{ij} x_j[t-1] + sum_j W^{zu}_{ij} u_j[t] + W^z_i)
         tan_z_sum[...] = (
             einsum("...ij,...j->...i", tan_W_zx, x[t - 1])

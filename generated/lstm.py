@@ -63,10 +63,6 @@ _N_U, _N_Y, _N_STATE = (
     max((place.stop for place in table.values()), default=0) for table in (INPUTS, OUTPUTS, STATE)
 )
 
-# Once glibc has freed a block this large it keeps smaller ones for reuse, where it would hand
-# them back and fault them in again on every call. The block itself is never touched.
-np.empty(31 << 20, np.uint8)
-
 
 # The equations. A signal's axes are (time, batch, ...), and its past follows its last step, so
 # that x[t - 1] is right at t = 0. A signal defined at [t+1] is kept one step early.
@@ -92,19 +88,19 @@ def _forward(values, T, batch):
     #     + W^c_j)
     c_sum = _matmul(u, W_cu.T)
     c_sum += W_c
-    i = i_sum  # computed in place
-    f = f_sum  # computed in place
-    o = o_sum  # computed in place
-    c_tanh = c_sum  # computed in place
+    i = i_sum  # in place
+    f = f_sum  # in place
+    o = o_sum  # in place
+    c_tanh = c_sum  # in place
     W_ih_T = W_ih.T.copy()
     W_fh_T = W_fh.T.copy()
     W_oh_T = W_oh.T.copy()
     W_ch_T = W_ch.T.copy()
     for t in range(T):
-        i_sum_t, h_prev, i_t = i_sum[t], h[t - 1], i[t]
-        f_sum_t, f_t, o_sum_t = f_sum[t], f[t], o_sum[t]
-        o_t, c_sum_t, c_tanh_t = o[t], c_sum[t], c_tanh[t]
-        c_t, h_tanh_t = c[t], h_tanh[t]
+        i_sum_t, i_t, f_sum_t = i_sum[t], i[t], f_sum[t]
+        f_t, o_sum_t, o_t = f[t], o_sum[t], o[t]
+        c_sum_t, c_tanh_t, c_t = c_sum[t], c_tanh[t], c[t]
+        h_tanh_t, h_prev = h_tanh[t], h[t - 1]
         # i_j[t] = logistic(sum_k W^{iu}_{jk} u_k[t] + sum_k W^{ih}_{jk} h_k[t-1] + W^i_j)
         i_sum_t += h_prev.dot(W_ih_T)
         _logistic(i_sum_t, out=i_t)
@@ -150,8 +146,8 @@ def _adjoint(values, derivatives, times, dot, einsum, T, batch):
     di_sum = i * (1.0 - i)
     for t in reversed(range(T)):
         dh_t, h_tanh_t, dc_t = dh[t], h_tanh[t], dc[t]
-        dc_prev, dc_sum_t, dh_prev = dc[t - 1], dc_sum[t], dh[t - 1]
-        do_sum_t, df_sum_t, di_sum_t = do_sum[t], df_sum[t], di_sum[t]
+        dc_sum_t, do_sum_t, df_sum_t = dc_sum[t], do_sum[t], df_sum[t]
+        di_sum_t, dc_prev, dh_prev = di_sum[t], dc[t - 1], dh[t - 1]
         # h_j[t] = o_j[t] g(c_j[t])
         do = times(dh_t, h_tanh_t)
         dh_tanh = times(dh_t, o[t])
@@ -163,26 +159,22 @@ def _adjoint(values, derivatives, times, dot, einsum, T, batch):
         di = times(dc_t, c_tanh[t])
         dc_tanh = times(dc_t, i[t])
         times(dc_tanh, dc_sum_t, out=dc_sum_t)
-        dh_prev += dot(dc_sum_t, W_ch)
         # o_j[t] = logistic(sum_k W^{ou}_{jk} u_k[t] + sum_k W^{oh}_{jk} h_k[t-1] + W^o_j)
         times(do, do_sum_t, out=do_sum_t)
-        dh_prev += dot(do_sum_t, W_oh)
         # f_j[t] = logistic(sum_k W^{fu}_{jk} u_k[t] + sum_k W^{fh}_{jk} h_k[t-1] + W^f_j)
         times(df, df_sum_t, out=df_sum_t)
-        dh_prev += dot(df_sum_t, W_fh)
         # i_j[t] = logistic(sum_k W^{iu}_{jk} u_k[t] + sum_k W^{ih}_{jk} h_k[t-1] + W^i_j)
         times(di, di_sum_t, out=di_sum_t)
-        dh_prev += dot(di_sum_t, W_ih)
+        dh_prev += (
+            dot(dc_sum_t, W_ch)
+            + dot(do_sum_t, W_oh)
+            + dot(df_sum_t, W_fh)
+            + dot(di_sum_t, W_ih)
+        )
+    du[...] = dot(dc_sum, W_cu) + dot(do_sum, W_ou) + dot(df_sum, W_fu) + dot(di_sum, W_iu)
     h_past = h[steps - 1]
-    # i_j[t] = logistic(sum_k W^{iu}_{jk} u_k[t] + sum_k W^{ih}_{jk} h_k[t-1] + W^i_j)
-    du += dot(di_sum, W_iu)
-    # f_j[t] = logistic(sum_k W^{fu}_{jk} u_k[t] + sum_k W^{fh}_{jk} h_k[t-1] + W^f_j)
-    du += dot(df_sum, W_fu)
-    # o_j[t] = logistic(sum_k W^{ou}_{jk} u_k[t] + sum_k W^{oh}_{jk} h_k[t-1] + W^o_j)
-    du += dot(do_sum, W_ou)
     # c_j[t] = f_j[t] c_j[t-1] + i_j[t] g(sum_k W^{cu}_{jk} u_k[t] + sum_k W^{ch}_{jk} h_k[t-1]
     #     + W^c_j)
-    du += dot(dc_sum, W_cu)
     dW_cu += dot(_rows(dc_sum).T, _rows(u))
     dW_ch += dot(_rows(dc_sum).T, _rows(h_past))
     dW_c += dc_sum.sum(axis=(0, 1))
@@ -225,9 +217,9 @@ def _tangent(values, derivatives, times, dot, einsum, T, columns, batch):
     W_oh_T = W_oh.T.copy()
     W_ch_T = W_ch.T.copy()
     for t in range(T):
-        u_t, h_prev, tan_h_prev = u[t], h[t - 1], tan_h[t - 1]
-        i_t, f_t, o_t = i[t], f[t], o[t]
-        c_tanh_t, tan_c_t, h_tanh_t = c_tanh[t], tan_c[t], h_tanh[t]
+        u_t, i_t, f_t = u[t], i[t], f[t]
+        o_t, c_tanh_t, tan_c_t = o[t], c_tanh[t], tan_c[t]
+        h_tanh_t, h_prev, tan_h_prev = h_tanh[t], h[t - 1], tan_h[t - 1]
         # i_j[t] = logistic(sum_k W^{iu}_{jk} u_k[t] + sum_k W^{ih}_{jk} h_k[t-1] + W^i_j)
         tan_i_sum[...] = (
             einsum("...jk,...k->...j", tan_W_iu, u_t)

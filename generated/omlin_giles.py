@@ -45,10 +45,6 @@ _N_U, _N_Y, _N_STATE = (
     max((place.stop for place in table.values()), default=0) for table in (INPUTS, OUTPUTS, STATE)
 )
 
-# Once glibc has freed a block this large it keeps smaller ones for reuse, where it would hand
-# them back and fault them in again on every call. The block itself is never touched.
-np.empty(31 << 20, np.uint8)
-
 
 # The equations. A signal's axes are (time, batch, ...), and its past follows its last step, so
 # that x[t - 1] is right at t = 0. A signal defined at [t+1] is kept one step early.
@@ -82,17 +78,17 @@ def _adjoint(values, derivatives, times, dot, einsum, T, batch):
     steps = np.arange(T)
     # y_i[t] = g(sum_j sum_k W^{yxu}_{ijk} x_j[t-1] u_k[t] + W^y_i)
     dy_sum = times(dy, y * (1.0 - y))
-    dx_product = einsum("...i,ijk->...jk", dy_sum, W_yxu)
     # x_i[t] = g(sum_j sum_k W^{xxu}_{ijk} x_j[t-1] u_k[t] + W^x_i)
     dx_sum = x[:T] * (1.0 - x[:T])
+    dx_product = einsum("...k,kij->...ij", dy_sum, W_yxu)
     for t in reversed(range(T)):
         dx_sum_t, dx_product_t, dx_prev = dx_sum[t], dx_product[t], dx[t - 1]
         # x_i[t] = g(sum_j sum_k W^{xxu}_{ijk} x_j[t-1] u_k[t] + W^x_i)
         times(dx[t], dx_sum_t, out=dx_sum_t)
-        dx_product_t += einsum("...i,ijk->...jk", dx_sum_t, W_xxu)
+        dx_product_t += einsum("...k,kij->...ij", dx_sum_t, W_xxu)
         dx_prev += einsum("...jk,...k->...j", dx_product_t, u[t])
     # x_i[t] = g(sum_j sum_k W^{xxu}_{ijk} x_j[t-1] u_k[t] + W^x_i)
-    du += einsum("...jk,...j->...k", dx_product, x[steps - 1])
+    du[...] = einsum("...jk,...j->...k", dx_product, x[steps - 1])
     # y_i[t] = g(sum_j sum_k W^{yxu}_{ijk} x_j[t-1] u_k[t] + W^y_i)
     dW_yxu += einsum("tTi,tTjk->ijk", dy_sum, x_product)
     dW_y += dy_sum.sum(axis=(0, 1))

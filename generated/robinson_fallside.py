@@ -51,10 +51,6 @@ _N_U, _N_Y, _N_STATE = (
     max((place.stop for place in table.values()), default=0) for table in (INPUTS, OUTPUTS, STATE)
 )
 
-# Once glibc has freed a block this large it keeps smaller ones for reuse, where it would hand
-# them back and fault them in again on every call. The block itself is never touched.
-np.empty(31 << 20, np.uint8)
-
 
 # The equations. A signal's axes are (time, batch, ...), and its past follows its last step, so
 # that x[t - 1] is right at t = 0. A signal defined at [t+1] is kept one step early.
@@ -93,7 +89,6 @@ def _adjoint(values, derivatives, times, dot, einsum, T, batch):
     # y_i[t] = g(sum_j W^{yx}_{ij} x_j[t-1] + sum_j W^{yu}_{ij} u_j[t] + W^y_i)
     dy_sum = times(dy, y * (1.0 - y))
     dx[steps - 1] += dot(dy_sum, W_yx)
-    du += dot(dy_sum, W_yu)
     # x_i[t] = g(sum_j W^{xx}_{ij} x_j[t-1] + sum_j W^{xu}_{ij} u_j[t] + W^x_i)
     dx_sum = x[:T] * (1.0 - x[:T])
     for t in reversed(range(T)):
@@ -101,9 +96,8 @@ def _adjoint(values, derivatives, times, dot, einsum, T, batch):
         # x_i[t] = g(sum_j W^{xx}_{ij} x_j[t-1] + sum_j W^{xu}_{ij} u_j[t] + W^x_i)
         times(dx[t], dx_sum_t, out=dx_sum_t)
         dx_prev += dot(dx_sum_t, W_xx)
+    du[...] = dot(dy_sum, W_yu) + dot(dx_sum, W_xu)
     x_past = x[steps - 1]
-    # x_i[t] = g(sum_j W^{xx}_{ij} x_j[t-1] + sum_j W^{xu}_{ij} u_j[t] + W^x_i)
-    du += dot(dx_sum, W_xu)
     # y_i[t] = g(sum_j W^{yx}_{ij} x_j[t-1] + sum_j W^{yu}_{ij} u_j[t] + W^y_i)
     dW_yx += dot(_rows(dy_sum).T, _rows(x_past))
     dW_yu += dot(_rows(dy_sum).T, _rows(u))
@@ -126,8 +120,8 @@ def _tangent(values, derivatives, times, dot, einsum, T, columns, batch):
     W_xx_T = W_xx.T.copy()
     W_yx_T = W_yx.T.copy()
     for t in range(T):
-        x_prev, tan_x_prev, u_t = x[t - 1], tan_x[t - 1], u[t]
-        x_t, y_t = x[t], y[t]
+        u_t, x_t, y_t = u[t], x[t], y[t]
+        x_prev, tan_x_prev = x[t - 1], tan_x[t - 1]
         # x_i[t] = g(sum_j W^{xx}_{ij} x_j[t-1] + sum_j W^{xu}_{ij} u_j[t] + W^x_i)
         tan_x_sum[...] = (
             einsum("...ij,...j->...i", tan_W_xx, x_prev)

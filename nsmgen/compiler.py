@@ -2,12 +2,14 @@
 
 import importlib
 import sys
+from types import ModuleType
 
 from nsmgen.model.nodes import Model
 from nsmgen.model.text import equation_text
 from nsmgen.program.machine import derive
 from nsmgen.program.nodes import Machine
 from nsmgen.rewrite.integrate import integrate
+from nsmgen.schedule.nodes import Schedule
 
 # Each level of a spec's nesting takes a dozen of Python's frames in the passes over expressions.
 sys.setrecursionlimit(max(sys.getrecursionlimit(), 5000))
@@ -18,8 +20,15 @@ def to_machine(model: Model) -> Machine:
     return derive(discrete, tuple(equation_text(discrete, each) for each in discrete.equations))
 
 
+def to_schedule(model: Model, backend: str) -> Schedule:
+    schedule: Schedule = _backend(backend).schedule_of(to_machine(model))
+    return schedule
+
+
 def generate_source(model: Model, backend: str, dtype: str) -> str:
-    folder = "cuda" if backend == "cupy" else backend
-    emitter = importlib.import_module(f"nsmgen.backends.{folder}.module")
-    source: str = emitter.render(model, to_machine(model), dtype)
+    source: str = _backend(backend).render(model, to_machine(model), dtype)
     return source
+
+
+def _backend(name: str) -> ModuleType:
+    return importlib.import_module(f"nsmgen.backends.{'cuda' if name == 'cupy' else name}.module")

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+os.environ["NSMGEN_VERIFY"] = "1"  # every pass checks its result
+
 
 def pytest_configure(config):
     """One empty cache for the whole run; xdist's workers inherit it through the environment."""

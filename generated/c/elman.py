@@ -47,10 +47,6 @@ _N_U, _N_Y, _N_STATE = (
     max((place.stop for place in table.values()), default=0) for table in (INPUTS, OUTPUTS, STATE)
 )
 
-# Once glibc has freed a block this large it keeps smaller ones for reuse, where it would hand
-# them back and fault them in again on every call. The block itself is never touched.
-np.empty(31 << 20, np.uint8)
-
 
 # The initial state
 
@@ -1228,7 +1224,7 @@ INLINE void adjoint_step(
             EACH_ONCE(j_) dpast->dx_[RING(t - 1, 2)][j_] += sum[0][j_slot];
         }
     }
-    if (TAPED) {
+    if (du) {
         TILING(j_, 2, 1, COLUMN);
         TILES(j_) {
             vec sum[1][j_count] = {0};
@@ -1479,7 +1475,7 @@ INLINE void adjoint_step(
             EACH_ONCE(j_) LANES_AT(dpast->dx_[RING(t - 1, 2)][j_]) += sum[0][j_slot];
         }
     }
-    if (TAPED) {
+    if (du) {
         for (long j_ = 0; j_ < 2; j_++) {
             real sum[1] = {0};
             for (long i_ = 0; i_ < 4; i_++)
@@ -1893,7 +1889,7 @@ static int jacobian_group(const Team *team, void *memory, long number, long job)
                      call->u + (s * call->T + t) * N_U, call->y + (s * call->T + t) * N_Y);
         real **rows = work->rows;
         for (long i = 0; i < 4; i++) *rows++ = S + (0 + RING(t, 2) * 4) * pitch + i * pitch;
-        for (long i = 0; i < 1; i++) *rows++ = S + 8 * pitch + i * pitch;
+        for (long i = 0; i < 1; i++) *rows++ = S + (8 + RING(t, 1) * 1) * pitch + i * pitch;
         Link *next = work->links;
         for (long seed = 0; seed < N_SEEDS; seed++) {
             const real *unit = work->units + N_SEEDS - seed;
@@ -1908,7 +1904,7 @@ static int jacobian_group(const Team *team, void *memory, long number, long job)
             work->ends[seed] = next;
         }
         add_links(work, K);
-        write_rows(row, S + 8 * pitch, pitch, 1, K, &seen);
+        write_rows(row, S + (8 + RING(t - 0, 1) * 1) * pitch, pitch, 1, K, &seen);
         row += 1 * K;
     }
     row = carried;

@@ -8,10 +8,13 @@ from math import prod
 
 import jinja2
 
+from nsmgen.backends.cfamily.scalar import c_arguments
 from nsmgen.backends.numpy.expression import python_number
 from nsmgen.backends.numpy.function import function_body, python_names
 from nsmgen.model.nodes import Model
 from nsmgen.program.nodes import Array, Machine, arrays_read
+from nsmgen.schedule.nodes import Stage
+from nsmgen.schedule.tape import choose_tape
 from nsmgen.support.resources import TEMPLATES
 
 
@@ -25,6 +28,7 @@ def environment() -> jinja2.Environment:
         keep_trailing_newline=True,
     )
     templates.filters |= {"literal": python_literal, "text": python_text, "table": python_table}
+    templates.filters["passed_on"] = c_arguments
     return templates
 
 
@@ -33,9 +37,9 @@ def render_module(template: str, model: Model, machine: Machine, dtype: str, **m
     start, names = machine.start, python_names()
     pasts = machine.pasts
     given = [*pasts, *(past.derived(which) for past in pasts for which in ("adjoint", "tangent"))]
-    needed = arrays_read(start.adjoint + start.tangent)
+    needed = choose_tape(start.adjoint + start.tangent)
     start_bodies = {
-        name: function_body(block, names, (), given=given, kept=needed, timed=False)
+        name: function_body([Stage(block, in_loop=False)], names, (), given=given, kept=needed)
         for name, block in vars(start).items()
     }
     parameters = model.parameters

@@ -4,10 +4,15 @@ from collections.abc import Callable
 
 import click
 
+from nsmgen.api import BACKENDS
 from nsmgen.cli.options import settings_option
 from nsmgen.cli.sources import read_spec_or_fitted
+from nsmgen.compiler import to_machine, to_schedule
 from nsmgen.model.nodes import Model
 from nsmgen.model.text import spec_text
+from nsmgen.program.text import machine_text
+from nsmgen.rewrite.integrate import integrate
+from nsmgen.schedule.text import schedule_text
 from nsmgen.show.derivation import gradients_document, gradients_text
 from nsmgen.show.dot import graph_dot
 from nsmgen.show.latex import model_document
@@ -33,12 +38,36 @@ GRADIENTS: dict[str, Callable[[Model], str]] = {"text": gradients_text, "latex":
 @click.option(
     "--gradients", is_flag=True, help="Derive the back-propagation and sensitivity equations."
 )
+@click.option(
+    "--stage",
+    type=click.Choice(["model", "program", "schedule"]),
+    help="Print what the compiler has at this stage.",
+)
+@click.option(
+    "--backend",
+    type=click.Choice(BACKENDS),
+    default="numpy",
+    show_default=True,
+    help="Whose schedule --stage schedule prints.",
+)
 @settings_option
-def command(spec: str, form: str, gradients: bool, settings: dict[str, str]) -> None:
-    """Print the equations of SPEC, its graph, or its derivatives."""
+def command(
+    spec: str, form: str, gradients: bool, stage: str | None, backend: str, settings: dict[str, str]
+) -> None:
+    """Print the equations of SPEC, its graph, its derivatives, or a stage of the compiler."""
+    if stage and (gradients or form != "text"):
+        raise click.UsageError("--stage prints text, and takes no --gradients or other --format")
     if gradients and form not in GRADIENTS:
         raise click.UsageError("--gradients has no graph; use --format text or --format latex")
     model = read_spec_or_fitted(spec, settings)
-    page = (GRADIENTS if gradients else EQUATIONS)[form](model)
+    match stage:
+        case "model":
+            page = spec_text(integrate(model))
+        case "program":
+            page = machine_text(to_machine(model))
+        case "schedule":
+            page = schedule_text(to_schedule(model, backend))
+        case _:
+            page = (GRADIENTS if gradients else EQUATIONS)[form](model)
     # Specs, LaTeX and DOT are all read as UTF-8, whatever the locale of the pipe.
     click.echo(page.encode(), nl=False)

@@ -9,6 +9,7 @@ from nsmgen.program.adjoint import adjoint
 from nsmgen.program.lower import Lowering, Scope
 from nsmgen.program.nodes import Array, Block, Element, Machine, Programs, Statement, Term, call
 from nsmgen.program.tangent import tangent
+from nsmgen.program.verify import verified
 
 
 def derive(model: Model, headings: tuple[str, ...]) -> Machine:
@@ -36,7 +37,7 @@ def derive(model: Model, headings: tuple[str, ...]) -> Machine:
         return arrays[signal.name].whole(int(signal.ahead))[0]
 
     step, start = _step(model, arrays, inputs), _start(model, arrays, pasts)
-    return Machine(
+    machine = Machine(
         parameters=tuple(arrays[parameter.name] for parameter in model.parameters),
         constants={arrays[c.name]: c.values for c in model.constants if len(c.values) > 1},
         inputs=inputs,
@@ -49,6 +50,10 @@ def derive(model: Model, headings: tuple[str, ...]) -> Machine:
         flag=next((arrays[s.name] for s in model.signals if s.role == "started"), None),
         headings=headings,
     )
+    for programs in machine.step, machine.start:
+        for name, block in vars(programs).items():
+            verified(f"deriving the {name} program", block, machine)
+    return machine
 
 
 def _step(model: Model, arrays: dict[str, Array], inputs: dict[str, Array]) -> Block:

@@ -202,6 +202,17 @@ def statements(block: Sequence[Statement | Loop]) -> Iterator[Statement]:
             yield item
 
 
+def in_loops(
+    block: Block, loops: tuple[Range, ...] = ()
+) -> Iterator[tuple[Statement, tuple[Range, ...]]]:
+    """Each statement, with the ranges of the loops around it."""
+    for item in block:
+        if isinstance(item, Loop):
+            yield from in_loops(item.body, (*loops, item.over))
+        else:
+            yield item, loops
+
+
 def elements_read(block: Sequence[Statement | Loop]) -> Iterator[Element]:
     for statement in statements(block):
         for term in statement.terms:

@@ -6,10 +6,16 @@ from collections.abc import Iterator, Sequence
 from functools import partial, reduce
 from math import prod
 
-from nsmgen.backends.c import schedule
-from nsmgen.backends.c.fusion import Run, fused
-from nsmgen.backends.c.schedule import Tile
 from nsmgen.backends.c.storage import Storage
+from nsmgen.backends.c.tiles import (
+    Tile,
+    extent,
+    fills_lanes,
+    gradient_tiles,
+    is_long,
+    partial_sums,
+    tiles_for,
+)
 from nsmgen.backends.cfamily.scalar import INFIX, c_comment, c_function, c_scalar
 from nsmgen.model.whole import Range, Whole
 from nsmgen.program.nodes import (
@@ -26,6 +32,7 @@ from nsmgen.program.nodes import (
     elements,
     statements,
 )
+from nsmgen.schedule.fuse import Run, fused
 
 Lines = list[str]
 
@@ -56,7 +63,7 @@ class LoopPrinter:
                 "source": self._storage.whole(array),
                 "span": f"SPAN({tiling})",
                 "extent": array.shape[axis],
-                "axes": "".join(f"[{extent}]" for extent in others),
+                "axes": "".join(f"[{length}]" for length in others),
                 "before": prod(others[:axis]),
                 "after": prod(others[axis:]),
             }
@@ -102,16 +109,15 @@ class LoopPrinter:
 
     def _tiles_for(self, statement: Statement) -> tuple[Tile, ...]:
         if self._role == "step":
-            return schedule.tiles_for(statement, self._is_narrow(statement))
-        return schedule.gradient_tiles(statement, self._is_narrow(statement), self._role == "row")
+            return tiles_for(statement, self._is_narrow(statement))
+        return gradient_tiles(statement, self._is_narrow(statement), self._role == "row")
 
     def _guard(self, statement: Statement) -> str:
         """Only a pullback wants the inputs' gradient, and a Jacobian may leave parameters out."""
         array = statement.target.array
         if self._role == "row":
             return f"if (grad->{self._names.array(array)})"
-        is_input = not array.depth and array.derived("") in self._storage.machine.inputs.values()
-        return "if (TAPED)" if is_input and array.derivative == "adjoint" else ""
+        return "if (du)" if array in self._storage.schedule.for_inputs else ""
 
     def _accumulated(self, statement: Statement, narrow: bool) -> Lines:
         """Totals held in registers while the sums run, and stored at the end."""
@@ -119,11 +125,7 @@ class LoopPrinter:
         names = [self._names.index(tile.index) for tile in tiles]
         vector = not narrow or any(tile.lanes for tile in tiles)
         dots = [not vector and self._is_dot(t) and statement.mode != "max" for t in statement.terms]
-        ways = (
-            1
-            if over_steps or any(dots)
-            else schedule.partial_sums(statement, tiles, self._storage.lanes)
-        )
+        ways = 1 if over_steps or any(dots) else partial_sums(statement, tiles, self._storage.lanes)
         counts = f"[{ways}]" + "".join(f"[{name}count]" for name in names)
         slot = "".join(f"[{name}slot]" for name in names)
         lines: Lines = []
@@ -133,7 +135,7 @@ class LoopPrinter:
                 continue
             loops = list(map(self._for, term.ranges))
             total, value = f"sum[0]{slot}", self._scalar(term.body)
-            if ways > 1 and schedule.is_long(term):
+            if ways > 1 and is_long(term):
                 last = term.ranges[-1]
                 loops[-1] = f"INTERLEAVED({self._names.index(last.index)}, {last.length}, {ways})"
                 total = f"sum[way]{slot}"
@@ -156,13 +158,13 @@ class LoopPrinter:
         return [*start, *lines, self._store(statement, result)]
 
     def _is_dot(self, term: Term) -> bool:
-        return schedule.is_long(term) and schedule.fills_lanes(term.ranges[-1], [term])
+        return is_long(term) and fills_lanes(term.ranges[-1], [term])
 
     def _dot(self, term: Term, total: str) -> Lines:
         """A sum whose own index fills the lanes."""
         outer, last = self._tiles, term.ranges[-1]
         each, name = self._each(), self._names.index(last.index)
-        self._tiles = (*outer, Tile(last.index, schedule.extent(last), True, "1"))
+        self._tiles = (*outer, Tile(last.index, extent(last), True, "1"))
         add = f"lanes += LEADING({name}, {self._splat(term.body, True)});"
         loops = [*map(self._for, term.ranges[:-1]), f"TILES({name}) EACH({name})"]
         lines = [self._tiling(self._tiles[-1]), "vec lanes = {0};", *_nested(loops, add)]

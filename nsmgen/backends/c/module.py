@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import numpy as np
 
-from nsmgen.backends.c import schedule
 from nsmgen.backends.c.loops import LoopPrinter
 from nsmgen.backends.c.storage import Storage
+from nsmgen.backends.c.tiles import VECTOR_CODE, cost
 from nsmgen.backends.cfamily.definitions import definitions
 from nsmgen.backends.cfamily.scalar import c_number, functions_called
 from nsmgen.backends.interface import environment, render_module
 from nsmgen.backends.names import c_names
 from nsmgen.model.nodes import Model
-from nsmgen.program.nodes import Array, Block, Machine, arrays_read, arrays_written, select
+from nsmgen.program.delays import delays_read
+from nsmgen.program.nodes import Array, Block, Element, Machine, arrays_written
 from nsmgen.program.tangent import tangent
+from nsmgen.schedule.build import build_schedule
+from nsmgen.schedule.nodes import Schedule, joined
 
 CHUNK = 32  # steps; long enough to spread the cost of summing lanes, short enough to stay in cache
 # A compiler's time grows faster than a function's length, so a long step is split into parts.
@@ -22,31 +25,27 @@ LONGEST_STEP, PART = 96, 16  # statements
 FASTER_AS_VECTORS = {"tanh", "logistic", "softplus", "gaussian"}
 
 
+def schedule_of(machine: Machine) -> Schedule:
+    return build_schedule(machine)
+
+
 def render(model: Model, machine: Machine, dtype: str) -> str:
     lanes = 64 // np.dtype(dtype).itemsize
-    step = machine.step
-    gradients = select(step.adjoint, lambda each: not each.target.array.varies)
-    inputs = list(machine.inputs.values())
+    step, schedule = machine.step, schedule_of(machine)
     outputs = [element.array for element in machine.outputs.values()]
-    deferred = dict.fromkeys(array for array in arrays_read(gradients) if array.derivative)
-    adjoint = schedule.with_zeroing(
-        select(step.adjoint, lambda each: each.target.array.varies),
-        seeded=[array.derived("adjoint") for array in [*machine.stored, *outputs]],
-        needed=[*deferred, *(array.derived("adjoint") for array in inputs)],
-    )
     blocks = {
-        "forward": step.forward,
-        "adjoint": adjoint,
-        "chunk": gradients,
-        "row": gradients,
-        "tangent": tangent(step.forward, [array for array in inputs if not array.depth]),
+        "forward": joined(schedule.forward),
+        "adjoint": joined(schedule.adjoint),
+        "chunk": schedule.gradients,
+        "row": schedule.gradients,
+        "tangent": tangent(step.forward, [a for a in machine.inputs.values() if not a.depth]),
     }
     names = c_names()
     is_split = len(step.forward) > LONGEST_STEP
     layouts = [
-        Storage(machine, names, wide, lanes, CHUNK, deferred, is_split) for wide in (True, False)
+        Storage(machine, schedule, names, wide, lanes, CHUNK, is_split) for wide in (True, False)
     ]
-    taps = schedule.delays_read(step.forward, machine.stored)
+    taps = delays_read(step.forward, machine.stored)
     seeds = [*machine.stored, *(array for array in outputs if not array.depth)]
     n_seeds = sum(array.size for array in seeds)
     n_taps = sum(a.size * (old - new + 1) for a, spans in taps.items() for new, old in spans)
@@ -62,8 +61,9 @@ def render(model: Model, machine: Machine, dtype: str) -> str:
             layouts=[_layout(storage, blocks, dtype) for storage in layouts],
             constants={a: [c_number(v, dtype) for v in vs] for a, vs in machine.constants.items()},
             functions=definitions(called - FASTER_AS_VECTORS - {"times"}, dtype),
-            lane_by_lane=definitions(called - schedule.VECTOR_CODE, dtype),
+            lane_by_lane=definitions(called - VECTOR_CODE, dtype),
             from_vectors=sorted(called & FASTER_AS_VECTORS),
+            inputs=[Element(array) for array in machine.inputs.values()],
             taps=taps,
             seeds=seeds,
             n_seeds=n_seeds,
@@ -71,10 +71,10 @@ def render(model: Model, machine: Machine, dtype: str) -> str:
         )
     )
     costs = {
-        "wide": schedule.cost(step.forward) + 8,
-        "narrow": schedule.cost(step.forward, lanes) + 8,
-        "tangent": schedule.cost(step.forward, lanes) + schedule.cost(blocks["tangent"]),
-        "sweep": n_seeds * (schedule.cost(step.adjoint, lanes) + n_taps + 20),
+        "wide": cost(step.forward) + 8,
+        "narrow": cost(step.forward, lanes) + 8,
+        "tangent": cost(step.forward, lanes) + cost(blocks["tangent"]),
+        "sweep": n_seeds * (cost(step.adjoint, lanes) + n_taps + 20),
         "sweep_columns": n_seeds * (n_taps + 4),
     }
     return render_module("c.py.j2", model, machine, dtype, kernel=kernel, costs=costs, lanes=lanes)

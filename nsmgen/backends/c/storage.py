@@ -10,23 +10,26 @@ tan->        tangents, each a vector of columns
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Literal
 
-from nsmgen.backends.c.schedule import SHORTEST_VECTOR
+from nsmgen.backends.c.tiles import SHORTEST_VECTOR
 from nsmgen.backends.names import Names
 from nsmgen.model.whole import ZERO, Whole
-from nsmgen.program.nodes import Array, Element, Machine, arrays_read
+from nsmgen.program.nodes import Array, Element, Machine
+from nsmgen.schedule.nodes import Schedule
+from nsmgen.schedule.tape import choose_tape
 
 
 @dataclass
 class Storage:
     machine: Machine
+    schedule: Schedule
     names: Names
     wide: bool
     lanes: int  # in the widest vector that any machine has
     chunk: int  # steps over which weight gradients are summed at once
-    deferred: Collection[Array]  # the adjoints that those sums read
     is_split: bool  # whether a step is several functions, which can share no local variables
     framed: dict[Array, None] = field(init=False)
 
@@ -38,11 +41,11 @@ class Storage:
             array
             for array in [
                 *edge,
-                *(element.array for element in machine.traced.values()),
-                *(a for a in arrays_read(step.adjoint + step.tangent) if not a.derivative),
+                *self.schedule.tape,
+                *choose_tape(step.tangent),
                 *(array.derived("adjoint") for array in edge),
                 *(array.derived("tangent") for array in outputs),
-                *self.deferred,
+                *self.schedule.deferred,
             ]
             if array.varies and not array.depth
         )
@@ -73,7 +76,7 @@ class Storage:
         return last if last < SHORTEST_VECTOR else -(-last // self.lanes) * self.lanes
 
     def ring(self, array: Array) -> int:
-        steps = array.depth + (self.chunk if array in self.deferred else 1)
+        steps = array.depth + (self.chunk if array in self.schedule.deferred else 1)
         return 1 << (steps - 1).bit_length()
 
     def axes(self, array: Array) -> str:
@@ -107,3 +110,23 @@ class Storage:
         return (
             f"&{self.whole(array, delay)}, {array.size // columns}, {columns}, {self.pitch(array)}"
         )
+
+    def moves(
+        self, move: str, signals: Iterable[Element], flat: str, which: Literal["", "adjoint"] = ""
+    ) -> str:
+        """Lines that `put` or `get` signals that lie side by side in a row of the caller's."""
+        lines, offset = "", 0
+        for signal in signals:
+            array = signal.array.derived(which)
+            name = "add" if move == "put" and which and array.depth else move
+            lines += f"    {name}({self.block(array, signal.delay)}, {flat} + {offset});\n"
+            offset += array.size
+        return lines
+
+    def sensitivity_rows(self, seeds: Iterable[Array]) -> tuple[dict[Array, int], int]:
+        """Each signal's first row in a matrix with one for each value kept, and its height."""
+        first, height = {}, 0
+        for array in seeds:
+            first[array] = height
+            height += array.size * (self.ring(array) if array.depth else 1)
+        return first, height

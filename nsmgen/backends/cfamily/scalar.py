@@ -69,6 +69,11 @@ def c_scalar(
     return show(scalar, COMPARE)
 
 
+def c_arguments(parameters: str) -> str:
+    """The names in a function's list of parameters, as a call passes them on."""
+    return ", ".join(each.split()[-1] for each in parameters.split(","))
+
+
 def c_function(function: str) -> str:
     return "nsm_pow" if function == "^" else f"nsm_{function}"
 

@@ -12,7 +12,7 @@ from math import prod
 
 from nsmgen.backends.cfamily.scalar import c_comment, c_scalar
 from nsmgen.backends.cuda.passes import WARP
-from nsmgen.backends.cuda.ranges import Axis, box, by_rows, guards, in_loops, volume
+from nsmgen.backends.cuda.ranges import Axis, box, by_rows, guards, volume
 from nsmgen.backends.cuda.text import (
     Context,
     Lines,
@@ -23,7 +23,7 @@ from nsmgen.backends.cuda.text import (
     plain_products,
 )
 from nsmgen.model.whole import Range, Whole
-from nsmgen.program.nodes import Block, Element, Scalar, Term
+from nsmgen.program.nodes import Block, Element, Scalar, Term, in_loops
 
 TILE = (8, 4)  # along the first and the last axis
 MOST_CHUNKS, MOST_PARTIAL_SUMS = 2048, 2**24

@@ -7,8 +7,7 @@ from math import prod
 
 from nsmgen.backends.cfamily.scalar import c_comment, c_scalar
 from nsmgen.backends.cuda.passes import Port
-from nsmgen.backends.cuda.ranges import by_rows, flat, guards, point_number, volume
-from nsmgen.backends.cuda.schedule import (
+from nsmgen.backends.cuda.plan import (
     Part,
     Phases,
     Plan,
@@ -22,6 +21,7 @@ from nsmgen.backends.cuda.schedule import (
     slots,
     tasks,
 )
+from nsmgen.backends.cuda.ranges import by_rows, flat, guards, point_number, volume
 from nsmgen.backends.cuda.text import (
     Context,
     Lines,

@@ -1,6 +1,6 @@
 """The `cupy` back end: a module whose time loops run inside CUDA kernels.
 
-Machine -> passes (cuda_passes) -> plans (cuda_schedule) -> text (cuda_kernel, cuda_gradient).
+Schedule -> passes.py -> plan.py -> text (kernel.py, gradient.py).
 """
 
 import numpy as np
@@ -10,18 +10,29 @@ from nsmgen.backends.cfamily.scalar import c_number, functions_called
 from nsmgen.backends.cuda.gradient import write_gradient
 from nsmgen.backends.cuda.kernel import write_kernel
 from nsmgen.backends.cuda.passes import WARP, make_passes
-from nsmgen.backends.cuda.schedule import Schedule, make_plan, suits_one_thread
+from nsmgen.backends.cuda.plan import Layout, make_plan, suits_one_thread
 from nsmgen.backends.cuda.text import Context
 from nsmgen.backends.interface import environment, render_module
 from nsmgen.model.nodes import Model
 from nsmgen.program.nodes import Machine, arrays_written
+from nsmgen.schedule.build import build_schedule
+from nsmgen.schedule.nodes import Schedule
 
 
-def render(model: Model, machine: Machine, dtype: str, schedule: Schedule | None = None) -> str:
+def schedule_of(machine: Machine, layout: Layout | None = None) -> Schedule:
+    """A thread that runs a whole sequence has the gradients in its registers too."""
+    return build_schedule(machine, defers=(layout or _layout(machine)) != "thread")
+
+
+def _layout(machine: Machine) -> Layout:
+    return "thread" if suits_one_thread(machine) else "block"
+
+
+def render(model: Model, machine: Machine, dtype: str, schedule: Layout | None = None) -> str:
     """`schedule` overrides the choice, so that tests can reach each one with a small machine."""
-    schedule = schedule or ("thread" if suits_one_thread(machine) else "block")
+    schedule = schedule or _layout(machine)
     words = np.dtype(dtype).itemsize // 4
-    passes = make_passes(machine, schedule == "thread", words)
+    passes = make_passes(machine, schedule_of(machine, schedule), schedule == "thread", words)
     context = Context(dtype, passes.parameters, machine.headings)
     for array in [*machine.parameters, *arrays_written(machine.step.forward)]:
         context.name(array)  # the user's names come before those that we derive from them

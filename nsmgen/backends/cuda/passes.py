@@ -1,15 +1,15 @@
-"""From a Machine to the passes over a sequence: forward, reverse and sensitivity.
+"""From a Schedule to the passes over a sequence: forward, reverse and sensitivity.
 
 Each pass is three blocks of statements. Loads and stores are statements too, on arrays that stand
-for a kernel's arguments (ports), so the scheduler needs no special case for them.
+for a kernel's arguments (ports), so placing them needs no special case for them.
 """
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from nsmgen.backends.cuda.ranges import box, guards, in_loops, standard_indices, volume
-from nsmgen.model.whole import ONE, ZERO, Range, Whole, extremes
+from nsmgen.model.whole import ONE, ZERO, Range, Whole
+from nsmgen.program.indices import standard_indices
 from nsmgen.program.nodes import (
     Array,
     Block,
@@ -18,14 +18,13 @@ from nsmgen.program.nodes import (
     Machine,
     Statement,
     Term,
-    arrays_read,
     arrays_written,
     derivative,
-    elements,
     elements_read,
     map_elements,
-    select,
 )
+from nsmgen.schedule.nodes import Schedule, Stage, joined
+from nsmgen.schedule.zeroing import start_from_zero, zero
 
 WARP = 32
 STAGING_WORDS = 32  # registers that may hold the tape's next row while this one is used
@@ -68,16 +67,12 @@ class Passes:
     adjoint_row: int
 
 
-def make_passes(machine: Machine, alone: bool, words: int) -> Passes:
+def make_passes(machine: Machine, schedule: Schedule, alone: bool, words: int) -> Passes:
     """`alone` is for a thread to a sequence. A number takes `words` registers."""
     step, stored, inputs = machine.step, machine.stored, list(machine.inputs.values())
     outputs, traced = list(machine.outputs.values()), list(machine.traced.values())
-    adjoint = standard_indices(step.adjoint)
-    deferred = () if alone else select(adjoint, lambda each: not each.target.array.varies)
-    carried = select(adjoint, lambda each: alone or each.target.array.varies)
-    taped = [array for array in arrays_read(adjoint) if _is_value(array)]
-    tape = _ports("tape", taped, stride=str(WARP) if alone else "")
-    kept = _ports("adjoints", [array for array in arrays_read(deferred) if array.derivative])
+    tape = _ports("tape", schedule.tape, stride=str(WARP) if alone else "")
+    kept = _ports("adjoints", schedule.deferred)
     theta = _ports("theta", machine.parameters, timed=False)
     weights = _loads(theta) if alone else ()
     start = _loads(_ports("state", stored, timed=False))
@@ -90,8 +85,10 @@ def make_passes(machine: Machine, alone: bool, words: int) -> Passes:
     record = {array: replace(port, when="recording") for array, port in tape.items()}
     store_y, finish = results()
     stores = (*store_y, *_stores(record), *_observe("traced", traced, when="tracing"))
-    past = tuple(_copy(record[array], array, past=True) for array in taped if array.depth)
-    forward = Pass((*weights, *start, *past), _with(load_u + step.forward, stores), finish)
+    past = tuple(_copy(record[array], array, past=True) for array in tape if array.depth)
+    forward = Pass(
+        (*weights, *start, *past), _with(load_u + joined(schedule.forward), stores), finish
+    )
 
     def of(arrays: Iterable[Array], which: Literal["adjoint", "tangent"]) -> list[Array]:
         return [replace(array, derivative=which) for array in arrays]
@@ -99,12 +96,13 @@ def make_passes(machine: Machine, alone: bool, words: int) -> Passes:
     seeds = _observe("dy", [derivative(each, "adjoint") for each in outputs])
     seeds = tuple(_reversed(each) for each in seeds)
     stores = _stores(_ports("du", of(inputs, "adjoint"))) + _stores(kept)
-    staging, carried = _from_tape(carried if alone else _gather(carried), tape, alone, words)
+    staging, carried = _from_tape(joined(schedule.adjoint), tape, alone, words)
     gradients = of(machine.parameters if alone else (), "adjoint")
     adjoints = of(stored, "adjoint")
+    carried = joined(start_from_zero([Stage(seeds + carried)], gradients, needed=adjoints))
     reverse = Pass(
-        (*weights, *map(_zero, gradients), *_loads(_ports("dlast", adjoints, timed=False))),
-        staging + _with(_from_zero(seeds + carried, adjoints + arrays_read(stores)), stores),
+        (*weights, *map(zero, gradients), *_loads(_ports("dlast", adjoints, timed=False))),
+        staging + _with(carried, stores),
         _stores(_ports("dstate", adjoints, timed=False))
         + _stores(_ports("partial", gradients, timed=False)),
         backwards=True,
@@ -113,14 +111,14 @@ def make_passes(machine: Machine, alone: bool, words: int) -> Passes:
     store_y, finish = results("column == 0")
     tangents = of(stored, "tangent")
     store_j = _observe("jacobian", [derivative(each, "tangent") for each in outputs], "columns")
-    values = (*load_u, *map(_zero, of(inputs, "tangent")), *step.forward)
+    values = (*load_u, *map(zero, of(inputs, "tangent")), *step.forward)
     sensitivity = Pass(
         (*weights, *start, *_loads(_ports("before", tangents, timed=False, stride="columns"))),
         _with(_with(values, step.tangent, in_order=True), store_y + store_j),
         finish + _stores(_ports("after", tangents, timed=False, stride="columns")),
     )
 
-    ports = tape | kept
+    ports, deferred = tape | kept, standard_indices(schedule.gradients)
     return Passes(
         forward=_standard(forward),
         reverse=_standard(reverse),
@@ -131,10 +129,6 @@ def make_passes(machine: Machine, alone: bool, words: int) -> Passes:
         tape_past=max((array.depth for array in tape), default=0),
         adjoint_row=sum(array.size for array in kept),
     )
-
-
-def _is_value(array: Array) -> bool:
-    return array.varies and not array.derivative
 
 
 def _standard(each: Pass) -> Pass:
@@ -191,10 +185,6 @@ def _reversed(store: Statement) -> Statement:
     return Statement(source, store.ranges, (Term(store.target),), "+=")
 
 
-def _zero(array: Array, delay: int = 0) -> Statement:
-    return Statement(*array.whole(delay), (Term(0.0),))
-
-
 def _with(block: Block, extra: Block, in_order: bool = False) -> Block:
     """Puts each extra item just after the last that it waits for, so that values die young."""
     writers = {array: at for at, item in enumerate(block, 1) for array in arrays_written([item])}
@@ -243,51 +233,3 @@ def _from_tape(
         for (array, delay), copy in copies.items()
     )
     return loads, _map_reads(block, source)
-
-
-def _gather(block: Block) -> Block:
-    """Joins sums that add to one target, such as an LSTM's four, so that they share a reduction."""
-    done: list[Statement | Loop | None] = []
-    waiting: dict[tuple[Element, tuple[Range, ...]], tuple[int, Statement, set[Array]]] = {}
-    for item in block:
-        read, written = set(arrays_read([item])), set(arrays_written([item]))
-        waiting = {
-            key: found
-            for key, found in waiting.items()
-            if key[0].array not in read and not found[2] & written
-        }
-        if isinstance(item, Statement) and any(term.ranges for term in item.terms):
-            if found := waiting.get((item.target, item.ranges)):
-                done[found[0]] = None
-                item = replace(item, terms=found[1].terms + item.terms, equation=None)
-                read |= found[2]
-            waiting[item.target, item.ranges] = len(done), item, read
-        done.append(item)
-    return tuple(item for item in done if item)
-
-
-def _from_zero(block: Block, observed: Sequence[Array]) -> Block:
-    """Starts at 0 the adjoints that are new in this step: those at each array's greatest delay."""
-    result, started = list(block), set()
-    cleared = []
-    for at, item in enumerate(block):
-        for statement, loops in in_loops((item,)):
-            around = (*loops, *statement.ranges)
-            reads = [(e, around + t.ranges) for t in statement.terms for e in elements(t.body)]
-            for element, ranges in [*reads, (statement.target, around)]:
-                array = element.array
-                if array in started or not (array.varies and array.derivative):
-                    continue
-                if extremes(element.delay, ranges)[1] >= array.depth:
-                    started.add(array)
-                    if element is statement.target and not loops and _covers(statement):
-                        result[at] = replace(statement, mode="=")
-                    else:
-                        cleared.append(array)
-    cleared += [array for array in dict.fromkeys(observed) if array not in started]
-    return (*(_zero(array, array.depth) for array in cleared), *result)
-
-
-def _covers(statement: Statement) -> bool:
-    axes, target = box(statement.ranges), statement.target
-    return not target.delay.names and not guards(axes) and volume(axes) == target.array.size

@@ -33,9 +33,9 @@ from nsmgen.program.nodes import (
     arrays_read,
     arrays_written,
     call,
-    select,
     statements,
 )
+from nsmgen.schedule.prune import prune
 
 # A header of ours with one of these names would hide the standard one.
 STANDARD_HEADERS = re.compile(
@@ -61,8 +61,8 @@ class Part:
 def render(model: Model, machine: Machine, reference: ModuleType, stem: str) -> dict[str, str]:
     """The two files, by name. `reference` is the model's NumPy module, which gives the numbers."""
     dtype, prefix = np.dtype(reference.DTYPE), c_prefix(stem)
-    forward = machine.step.forward
-    adjoint = select(machine.step.adjoint, lambda statement: statement.target.array.varies)
+    forward, edge = machine.step.forward, [*machine.inputs.values(), *machine.stored]
+    adjoint = prune(machine.step.adjoint, [a.derived("adjoint") for a in edge])
     inputs = _side_by_side((array, 0, 1) for array in machine.inputs.values())
     stored = _side_by_side((array, 0, array.depth) for array in machine.stored)
     outputs = _side_by_side((each.array, each.delay.offset, 1) for each in machine.outputs.values())

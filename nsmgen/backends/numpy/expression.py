@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import string
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from nsmgen.backends.cfamily.scalar import ADD, ATOM, INFIX, MULTIPLY, NEGATE
@@ -50,6 +50,19 @@ class Place:
     moment: Callable[[Element], str | None]
     in_loop: bool = False
     transposed: dict[str, str] = field(default_factory=dict)  # copies to make before the loop
+    named: dict[tuple[Array, Whole], str] = field(default_factory=dict)  # by delay
+
+    def name_repeats(self, met: Iterable[Element], suffix: str) -> dict[str, str]:
+        """Names, and their values. On small arrays, subscripts take a fifth of a step's time."""
+        values = {}
+        for (array, delay), count in Counter((each.array, each.delay) for each in met).items():
+            if count > 1:
+                whole = self.names.array(array)
+                self.named[array, delay] = name = self.names.claim(
+                    (whole, suffix), f"{whole}_{suffix}"
+                )
+                values[name] = f"{whole}[{self.moment(Element(array, (), delay))}]"
+        return values
 
     def loop(self, over: Range, backwards: bool = False) -> str:
         first, stop = self.names.whole(over.first), self.names.whole(over.last + 1)
@@ -91,9 +104,10 @@ class StatementPrinter:
             parts = []
         elif _has_leading_axes(array):
             parts.insert(0, "...")
-        if moment := self._place.moment(element):
+        name = self._place.named.get((array, element.delay))
+        if not name and (moment := self._place.moment(element)):
             parts.insert(0, moment)
-        return self._names.array(array) + (f"[{', '.join(parts)}]" if parts else "")
+        return (name or self._names.array(array)) + (f"[{', '.join(parts)}]" if parts else "")
 
     def _subscript(self, subscript: Whole, extent: int) -> str:
         for index in subscript.names & self._ranges.keys():

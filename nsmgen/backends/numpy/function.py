@@ -6,17 +6,14 @@ A stored signal keeps its past at the end of its time axis, so `x[t - 1]` is rig
 from __future__ import annotations
 
 import keyword
-import re
 import textwrap
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from nsmgen.backends.cfamily.scalar import ADD, MULTIPLY
 from nsmgen.backends.names import Names
 from nsmgen.backends.numpy.expression import Place, StatementPrinter
-from nsmgen.backends.numpy.names import name_repeats, unpacking
-from nsmgen.backends.numpy.schedule import overwritten_arguments, phases
-from nsmgen.model.whole import ZERO, Range
+from nsmgen.model.whole import ONE, ZERO, Range
 from nsmgen.program.nodes import (
     Array,
     Block,
@@ -27,8 +24,11 @@ from nsmgen.program.nodes import (
     arrays_read,
     arrays_written,
     elements,
+    elements_read,
     statements,
 )
+from nsmgen.schedule.in_place import overwritten_arguments
+from nsmgen.schedule.nodes import Stage, joined
 
 WIDTH = 92
 OURS = "np DTYPE T t steps batch columns values derivatives times dot einsum"
@@ -40,76 +40,99 @@ def python_names() -> Names:
 
 
 def function_body(
-    block: Block,
+    stages: Sequence[Stage],
     names: Names,
     headings: tuple[str, ...],
     *,
     given: Collection[Array],
     kept: Collection[Array] = (),
-    timed: bool = True,
 ) -> str:
     """`given` arrays come in `values` or `derivatives`, and `kept` ones are added to `values`."""
+    block = joined(stages)
     written = arrays_written(block)
     which = written[0].derivative if written else ""
-    if not timed:
-        before, during, after = block, block[:0], block[:0]
-    elif which == "tangent":
-        before, during, after = block[:0], block, block[:0]
-    else:
-        before, during, after = phases(block, given)
-
     touched = dict.fromkeys(arrays_read(block) + written)
     own = {a: None for a in touched if a.varies and a.derivative == which and a not in given}
-    kept = {array for array in kept if array in own and not which}
-    # These arrays need no allocation, since their names can be bound to a result.
-    early = _assigned_whole(before) & own.keys()
-    late = _assigned_whole(after) & own.keys() - {*arrays_written(before + during)}
-    local = _assigned_whole(during) & own.keys() - kept
-    local -= {*arrays_read(before + after), *arrays_written(before + after)}
+    kept = {array for array in kept if array in own}
+    met_in = Counter(a for s in stages for a in {*arrays_read(s.block), *arrays_written(s.block)})
+    read_in = Counter(array for stage in stages for array in arrays_read(stage.block))
+
+    lines: list[str] = []
+    fresh = set(own)  # not written so far
+    bound: set[Array] = set()  # these need no allocation, since their names are bound to results
+    local: set[Array] = set()  # of those, the ones that live for a step
+    for stage in stages:
+        whole = _assigned_whole(stage.block) & fresh
+        if stage.in_loop:
+            local |= (whole := {array for array in whole - kept if met_in[array] == 1})
+            spent = {array for array in bound - kept if read_in[array] == 1}
+            in_place = overwritten_arguments(stage.block, spent, fresh - whole)
+            for result, argument in in_place.items():
+                lines.append(f"{names.array(result)} = {names.array(argument)}  # in place")
+            bound |= in_place.keys()
+            timeless = local | (own.keys() if which == "tangent" else set())
+            lines += _time_loop(stage.block, names, headings, whole, timeless, which == "adjoint")
+        else:
+            lines += _all_steps(stage.block, names, headings, whole)
+        bound |= whole
+        fresh -= {*arrays_written(stage.block)}
 
     comes = sorted(touched.keys() - own.keys(), key=lambda array: (array.varies, array.name))
-    lines = _unpack([array for array in comes if not array.derivative], "values", names)
-    lines += _unpack([array for array in comes if array.derivative], "derivatives", names)
-    spent = early - kept - {*arrays_read(before + after)}
-    in_place = overwritten_arguments(during, spent, own.keys() - local - {*arrays_written(before)})
-    bound = early | late | local | in_place.keys()
+    head = _unpack([array for array in comes if not array.derivative], "values", names)
+    head += _unpack([array for array in comes if array.derivative], "derivatives", names)
     for array in (array for array in own if array not in bound):
-        shape = ", ".join(
-            ["columns" if which == "tangent" else "T", "batch", *map(str, array.shape)]
-        )
-        lines.append(f"{names.array(array)} = np.zeros(({shape}), DTYPE)")
-
-    def all_steps(element: Element) -> str | None:
-        if not element.array.depth:
-            return None
-        return ":T" if element.delay == ZERO else names.whole(-element.delay, "steps")
-
-    def this_step(element: Element) -> str | None:
-        array = element.array
-        timeless = array in local or (array.derivative == "tangent" and array not in given)
-        return names.whole(-element.delay, "t") if array.varies and not timeless else None
-
-    outside, inside = Place(names, all_steps), Place(names, this_step, in_loop=True)
-    first, last = _lines(before, outside, early, headings), _lines(after, outside, late, headings)
-    loop = name_repeats(_lines(during, inside, local, headings), names, {"t": "t", "t - 1": "prev"})
-    if which == "adjoint":  # this subscript makes a copy, so it suits only what no longer changes
-        values = {names.array(array) for array in touched if not array.derivative}
-        last = name_repeats(last, names, {"steps - 1": "past"}, among=values)
-    if any(re.search(r"\bsteps\b", line) for line in first + last):
-        lines.append("steps = np.arange(T)")
-    lines += first
-    for result, argument in in_place.items():
-        lines.append(f"{names.array(result)} = {names.array(argument)}  # computed in place")
-    lines += [f"{name} = {text}.T.copy()" for text, name in inside.transposed.items()]
-    if loop:
-        lines.append(f"for t in {'reversed(range(T))' if which == 'adjoint' else 'range(T)'}:")
-    lines += [f"    {line}" for line in loop] + last
+        axes = ["columns" if which == "tangent" else "T", "batch", *map(str, array.shape)]
+        head.append(f"{names.array(array)} = np.zeros(({', '.join(axes)}), DTYPE)")
+    if any(each.delay != ZERO for s in stages if not s.in_loop for each in _met(s.block)):
+        head.append("steps = np.arange(T)")
     if pairs := [f'"{array.name}": {names.array(array)}' for array in own if array in kept]:
         line = f"values |= {{{', '.join(pairs)}}}"
         lines += (
             [line] if len(line) <= WIDTH else ["values |= {", *(f"    {p}," for p in pairs), "}"]
         )
-    return "\n".join(f"    {line}" for line in lines)
+    return "\n".join(f"    {line}" for line in head + lines)
+
+
+def _all_steps(
+    block: Block, names: Names, headings: tuple[str, ...], bound: set[Array]
+) -> list[str]:
+    def moment(element: Element) -> str | None:
+        if not element.array.depth:
+            return None
+        return ":T" if element.delay == ZERO else names.whole(-element.delay, "steps")
+
+    place, written = Place(names, moment), arrays_written(block)
+    # This subscript makes a copy, so a name for it suits only what no longer changes.
+    past = (each for each in _met(block) if each.delay == ONE and each.array not in written)
+    return _unpacking(place.name_repeats(past, "past")) + _lines(block, place, bound, headings)
+
+
+def _time_loop(
+    block: Block,
+    names: Names,
+    headings: tuple[str, ...],
+    bound: set[Array],
+    timeless: set[Array],
+    backwards: bool,
+) -> list[str]:
+    def moment(element: Element) -> str | None:
+        is_timed = element.array.varies and element.array not in timeless
+        return names.whole(-element.delay, "t") if is_timed else None
+
+    place, met = Place(names, moment, in_loop=True), list(filter(moment, _met(block)))
+    named = place.name_repeats((each for each in met if each.delay == ZERO), "t")
+    named |= place.name_repeats((each for each in met if each.delay == ONE), "prev")
+    body = _unpacking(named) + _lines(block, place, bound, headings)
+    lines = [f"{name} = {text}.T.copy()" for text, name in place.transposed.items()]
+    lines += [f"for t in {'reversed(range(T))' if backwards else 'range(T)'}:"] * bool(body)
+    return lines + [f"    {line}" for line in body]
+
+
+def _met(block: Block) -> Iterator[Element]:
+    """An element for each time that a subscript is worked out: `+=` loads and stores."""
+    for statement in statements(block):
+        yield from [statement.target] * (2 if statement.mode == "+=" else 1)
+        yield from elements_read([statement])
 
 
 def _assigned_whole(block: Block) -> set[Array]:
@@ -181,4 +204,11 @@ def _assignment(
 
 
 def _unpack(arrays: list[Array], source: str, names: Names) -> list[str]:
-    return unpacking({names.array(array): f'{source}["{array.name}"]' for array in arrays})
+    return _unpacking({names.array(array): f'{source}["{array.name}"]' for array in arrays})
+
+
+def _unpacking(values: Mapping[str, str]) -> list[str]:
+    """Assignments of three names to a line."""
+    names = list(values)
+    groups = (names[start : start + 3] for start in range(0, len(values), 3))
+    return [f"{', '.join(group)} = {', '.join(map(values.__getitem__, group))}" for group in groups]

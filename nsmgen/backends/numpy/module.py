@@ -3,22 +3,32 @@
 from nsmgen.backends.interface import render_module
 from nsmgen.backends.numpy.function import function_body, python_names
 from nsmgen.model.nodes import Model
-from nsmgen.program.nodes import Machine, arrays_read, arrays_written
+from nsmgen.program.nodes import Machine, arrays_written
 from nsmgen.program.tangent import tangent
+from nsmgen.schedule.build import build_schedule
+from nsmgen.schedule.nodes import Schedule, Stage
+from nsmgen.schedule.tape import choose_tape
+
+
+def schedule_of(machine: Machine) -> Schedule:
+    """Each line in a loop costs Python a microsecond a step, so all that can leave it does."""
+    return build_schedule(machine, hoists=lambda _: True)
 
 
 def render(model: Model, machine: Machine, dtype: str) -> str:
-    step, names = machine.step, python_names()
+    step, schedule, names = machine.step, schedule_of(machine), python_names()
     outputs = [element.array for element in machine.outputs.values()]
     edge = list(dict.fromkeys([*machine.inputs.values(), *machine.stored, *outputs]))
     given = {*edge, *(array.derived(which) for array in edge for which in ("adjoint", "tangent"))}
-    kept = {*arrays_read(step.adjoint + step.tangent), *(e.array for e in machine.traced.values())}
+    traced = [element.array for element in machine.traced.values()]
+    kept = {*schedule.tape, *choose_tape(step.tangent), *traced}
     for array in [*machine.parameters, *edge, *arrays_written(step.forward)]:
         names.array(array)  # the user's names come before those that we derive from them
-    blocks = {
-        "forward": step.forward,
-        "adjoint": step.adjoint,
-        "tangent": tangent(step.forward, [a for a in machine.inputs.values() if not a.depth]),
+    fixed = [array for array in machine.inputs.values() if not array.depth]
+    programs = {
+        "forward": schedule.forward,
+        "adjoint": (*schedule.adjoint, Stage(schedule.gradients, in_loop=False)),
+        "tangent": (Stage(tangent(step.forward, fixed)),),
     }
     return render_module(
         "numpy.py.j2",
@@ -26,8 +36,8 @@ def render(model: Model, machine: Machine, dtype: str) -> str:
         machine,
         dtype,
         step={
-            name: function_body(block, names, machine.headings, given=given, kept=kept)
-            for name, block in blocks.items()
+            name: function_body(stages, names, machine.headings, given=given, kept=kept)
+            for name, stages in programs.items()
         },
         edge={array.name: (array.depth, array.shape) for array in edge},
         width=sum(array.size for array in {*edge, *arrays_written(step.forward)}),

@@ -6,7 +6,7 @@ it stands. In the narrow one there is a single sequence, and lanes run along an 
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from math import ceil, prod
 
@@ -19,8 +19,6 @@ from nsmgen.program.nodes import (
     Loop,
     Statement,
     Term,
-    arrays_read,
-    arrays_written,
     elements,
 )
 
@@ -119,26 +117,6 @@ def is_long(term: Term) -> bool:
     return bool(term.ranges) and extent(term.ranges[-1]) >= LONG
 
 
-def with_zeroing(adjoint: Block, seeded: Collection[Array], needed: Collection[Array]) -> Block:
-    """An adjoint program that clears what it gathers in, or better, assigns it the first time."""
-    started = set(seeded)
-
-    def start(array: Array) -> Iterator[Statement]:
-        if array.derivative and array not in started:
-            started.add(array)
-            yield Statement(*array.whole(), (Term(0.0),))
-
-    block: list[Statement | Loop] = []
-    for item in adjoint:
-        block += [each for array in arrays_read([item]) for each in start(array)]
-        if isinstance(item, Statement) and item.target.array not in started and item.covers_target:
-            started.add(item.target.array)
-            item = replace(item, mode="=")
-        block += [each for array in arrays_written([item]) for each in start(array)]
-        block.append(item)
-    return (*block, *(each for array in needed for each in start(array)))
-
-
 def cost(block: Block, lanes: int = 0, outer: tuple[Range, ...] = ()) -> int:
     """Roughly the cycles of one step: wide, or narrow if `lanes` says how many a vector has."""
     total = 0
@@ -156,34 +134,6 @@ def cost(block: Block, lanes: int = 0, outer: tuple[Range, ...] = ()) -> int:
             each = max(len(list(elements(term.body))) - 1, 1) + 12 * len(called)
             total += prod(counts.values()) * each + (4 if lanes else 0)
     return total
-
-
-def delays_read(block: Block, stored: Collection[Array]) -> dict[Array, list[tuple[int, int]]]:
-    """The stretches of each signal's past that one step reads, newest first and disjoint."""
-    spans: dict[Array, list[tuple[int, int]]] = {array: [] for array in stored}
-
-    def visit(inner: Block, outer: tuple[Range, ...]) -> None:
-        for item in inner:
-            if isinstance(item, Loop):
-                visit(item.body, (*outer, item.over))
-                continue
-            for term in item.terms:
-                for element in (each for each in elements(term.body) if each.array in spans):
-                    newest, oldest = extremes(element.delay, outer + item.ranges + term.ranges)
-                    spans[element.array].append((max(newest, 1), min(oldest, element.array.depth)))
-
-    visit(block, ())
-    return {array: _merged(found) for array, found in spans.items()}
-
-
-def _merged(spans: list[tuple[int, int]]) -> list[tuple[int, int]]:
-    merged: list[tuple[int, int]] = []
-    for newest, oldest in sorted(span for span in spans if span[0] <= span[1]):
-        if merged and newest <= merged[-1][1] + 1:
-            newest, other = merged.pop()
-            oldest = max(oldest, other)
-        merged.append((newest, oldest))
-    return merged
 
 
 def _free_ranges(statement: Statement) -> list[Range]:

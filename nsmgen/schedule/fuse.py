@@ -1,4 +1,4 @@
-"""Gathers statements that work element by element into runs that can share one loop."""
+"""Fuses statements that work element by element into runs that can share one loop."""
 
 from __future__ import annotations
 

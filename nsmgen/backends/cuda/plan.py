@@ -35,7 +35,7 @@ from nsmgen.program.nodes import (
     elements,
 )
 
-Schedule = Literal["thread", "block", "wide"]
+Layout = Literal["thread", "block", "wide"]
 Home = Literal["register", "shared", "scratch"]
 
 # A thread has 255 registers of one word, and a block may have 48 KB of shared memory on any card.
@@ -127,7 +127,7 @@ class Access:
 
 @dataclass(frozen=True)
 class Plan:
-    schedule: Schedule
+    schedule: Layout
     threads: int
     words: int
     backwards: bool
@@ -175,10 +175,10 @@ def suits_one_thread(machine: Machine) -> bool:
     )
 
 
-def make_plan(source: Pass, words: int, schedule: Schedule) -> Plan:
+def make_plan(source: Pass, words: int, schedule: Layout) -> Plan:
     """A `block` plan has the fewest threads that hold the weights, or is `wide` if none do."""
 
-    def plan(chosen: Schedule, threads: int) -> Plan:
+    def plan(chosen: Layout, threads: int) -> Plan:
         team = _Team(chosen, threads, words)
         entry, step, exit_ = map(team.phases, (source.entry, source.step, source.exit))
         return Plan(chosen, threads, words, source.backwards, entry, step, exit_)
@@ -222,7 +222,7 @@ def extent(array: Array) -> int:
 
 @dataclass(frozen=True)
 class _Team:
-    schedule: Schedule
+    schedule: Layout
     threads: int
     words: int
 

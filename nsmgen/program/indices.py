@@ -1,0 +1,39 @@
+"""Renames a program's indices, so that statements that are alike compare equal."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from nsmgen.model.whole import Range, Whole
+from nsmgen.program.nodes import Block, Element, Loop, Statement, Term, map_elements
+
+
+def standard_indices(block: Block, names: Mapping[str, Whole] | None = None) -> Block:
+    """Indices named i, j, k... by depth."""
+
+    def enter(
+        ranges: Sequence[Range], outer: Mapping[str, Whole]
+    ) -> tuple[tuple[Range, ...], Mapping[str, Whole]]:
+        inner, renamed = dict(outer), []
+        for over in ranges:
+            index = "ijklmn"[len(inner)] if len(inner) < 6 else f"i{len(inner)}"
+            renamed.append(replace(over.substitute(inner), index=index))
+            inner[over.index] = Whole.of(index)
+        return tuple(renamed), inner
+
+    def element(read: Element, inner: Mapping[str, Whole]) -> Element:
+        subscripts = tuple(subscript.substitute(inner) for subscript in read.subscripts)
+        return Element(read.array, subscripts, read.delay.substitute(inner))
+
+    def term(each: Term, outer: Mapping[str, Whole]) -> Term:
+        ranges, inner = enter(each.ranges, outer)
+        return Term(map_elements(each.body, lambda read: element(read, inner)), ranges)
+
+    def rename(item: Statement | Loop) -> Statement | Loop:
+        if isinstance(item, Loop):
+            (over,), inner = enter([item.over], names or {})
+            return Loop(over, standard_indices(item.body, inner), item.backwards)
+        ranges, inner = enter(item.ranges, names or {})
+        terms = tuple(term(each, inner) for each in item.terms)
+        return replace(item, target=element(item.target, inner), ranges=ranges, terms=terms)
+
+    return tuple(map(rename, block))
