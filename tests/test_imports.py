@@ -4,6 +4,7 @@ The layers are checked by `lint-imports`, from the contracts in pyproject.toml.
 """
 
 import ast
+import os
 import subprocess
 import sys
 from graphlib import TopologicalSorter
@@ -72,3 +73,22 @@ def test_help_imports_nothing_heavy(option):
     loaded = {line.rpartition("|")[2].strip() for line in lines}
     assert "click" in loaded
     assert not loaded & {"numpy", "scipy", "sympy", "lark", "jinja2", "matplotlib", "torch"}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there does a child generate the module")
+def test_a_cold_fit_of_a_small_file_imports_little(tmp_path):
+    (tmp_path / "gain.nsm").write_text("param b = 1\ninput u\noutput y\ny = b u")
+    (tmp_path / "data.csv").write_text("u,y\n1,2\n2,4.1\n3,6\n")
+    command = [sys.executable, "-X", "importtime", "-m", "nsmgen", "fit", "--set", "b=3"]
+    environment = os.environ | {"NSMGEN_CACHE_DIR": str(tmp_path / "cache")}
+    done = subprocess.run(
+        [*command, "gain.nsm", "data.csv"],
+        capture_output=True,
+        text=True,
+        check=True,
+        cwd=tmp_path,
+        env=environment,
+    )
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "numpy" in loaded
+    assert not loaded & {"sympy", "lark", "jinja2", "chardet", "pyarrow", "pandas", "matplotlib"}

@@ -6,12 +6,15 @@ A module is imported only when its command runs, so `--help` loads nothing but c
 import atexit
 import gc
 import importlib
+import sys
 import warnings
+from contextlib import nullcontext
 from typing import Any
 
 import click
 
 from nsmgen import __version__
+from nsmgen.cli.head_start import head_start
 from nsmgen.cli.interrupts import INTERRUPTED, end_soon_after_ctrl_c
 from nsmgen.support.errors import UserError
 
@@ -31,7 +34,17 @@ COMMANDS = {
 class _Commands(click.Group):
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         """As a program. Tests call `main`, and so keep their process."""
-        end_soon_after_ctrl_c()
+        gc.set_threshold(100_000)  # by default, collecting takes a tenth of a command's time
+        atexit.register(gc.freeze)  # and the last collection takes another tenth
+        name, *words = sys.argv[1:] or [""]
+        is_slow_to_start = name in ("fit", "run")
+        try:
+            with head_start(words) if is_slow_to_start else nullcontext():
+                end_soon_after_ctrl_c()
+                if is_slow_to_start:
+                    importlib.import_module(f"nsmgen.cli.{name}")
+        except KeyboardInterrupt:
+            sys.exit(INTERRUPTED)
         return super().__call__(*args, **keywords)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -49,8 +62,6 @@ class _Commands(click.Group):
             formatter.write_dl([*COMMANDS.items()])
 
     def invoke(self, ctx: click.Context) -> object:
-        gc.set_threshold(100_000)  # by default, collecting takes a tenth of a command's time
-        atexit.register(gc.freeze)  # and the last collection takes another tenth
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: report("warning", str(message))
             try:
