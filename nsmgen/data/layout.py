@@ -101,8 +101,8 @@ def _end_of_preamble(rows: list[Row]) -> int:
             usual = forms.most_common(1)[0][0]
             earlier = {cell for each in names[: -len(heading)] for cell in each if cell.strip()}
             is_preamble = usual.startswith("w") or forms.total() < len(rows) - k
-            is_wide = max(map(filled_width, heading)) >= _count_values(kinds)
-            if form != usual and is_preamble and is_wide and len(earlier & {*heading[-1]}) < 2:
+            is_named = any(_names_each_value(_kinds(each), kinds) for each in heading)
+            if form != usual and is_preamble and is_named and len(earlier & {*heading[-1]}) < 2:
                 top = latest + 1
                 forms.clear()
         forms[form] += 1
@@ -113,6 +113,13 @@ def _end_of_preamble(rows: list[Row]) -> int:
         top = next((k for k, row in enumerate(rows) if count_values(row)), 0)
         return max(top - SAMPLE_ROWS // 2, 0)
     return top
+
+
+def _names_each_value(above: str, kinds: str) -> bool:
+    """The first column may be an index, which has no name."""
+    above = above.rjust(len(kinds), "m") if len(above) == len(kinds) - 1 else above
+    places = [k for k, kind in enumerate(kinds) if kind in "nb"]
+    return all(above[k : k + 1] == "w" for k in places[places[0] == 0 and len(places) > 1 :])
 
 
 def _form(kinds: str) -> str:
@@ -128,12 +135,21 @@ def _first_data_row(file: str, rows: list[Row]) -> int:
     usual = median_low(count for count in counts if count)
     typical = next(k for k, count in enumerate(counts) if count >= usual)
     above = [k for k in range(typical) if filled_width(rows[k])]
-    names = [k for k in above if not counts[k] and "w" in kinds[k]]
+    names = [k for k in above if not counts[k] and ("w" in kinds[k] or kinds[k] == "s")]
+    names = [k for k in names if not _is_lost_sample(rows[k], kinds[typical])]
     apart = [k for k in above if len(rows[k]) != len(rows[typical]) or not any(rows[k + 1])]
     titles = [k for k in apart if {"w", "s"} & set(kinds[k])]
     has_header = bool(names) and filled_width(rows[names[-1]]) >= usual
     last = names[-1] if has_header else max(names + titles, default=-1)
     return next(k for k in range(last + 1, typical + 1) if filled_width(rows[k]))
+
+
+def _is_lost_sample(row: Row, typical: str) -> bool:
+    """It has NaN wherever a typical row has a number, though it may have a note as well."""
+    cells = [cell for cell, kind in zip(row, typical, strict=False) if kind == "n"]
+    return len(row) == len(typical) and all(
+        c.strip().lower() in ("nan", "na") for c in cells or [""]
+    )
 
 
 def _has_row_names(header: Row, rows: Sequence[Row], separator: str, are_quoted: bool) -> bool:

@@ -7,11 +7,11 @@ import csv
 import io
 import os
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from itertools import dropwhile, islice, takewhile
+from statistics import median_high
 from typing import Any
 
 import numpy as np
@@ -128,34 +128,39 @@ def _lines(content: bytes) -> list[str]:
 
 
 def _separator(lines: list[str]) -> str:
-    """The one that best uncovers numbers in the last lines, which lie below any preamble.
+    """The one that makes the best table of the last lines, which lie below any preamble.
 
     A single column is read as if between semicolons, so that its commas are decimal ones.
     """
     upwards = [line for line in reversed(lines) if line.strip() and not _COMMENT.match(line)]
-    above = next((k for k, line in enumerate(upwards) if not _is_one_cell(line)), 0)
-    if above and not _DELIMITER.search(upwards[above]):
+    single = list(takewhile(_is_one_cell, upwards))
+    if single and any("," not in line for line in upwards[len(single) :][:1] or single):
         return ";"
-    data = takewhile(_VALUE.search, dropwhile(lambda line: not _VALUE.search(line), upwards))
-    votes = Counter(filter(None, map(_separator_of, islice(data, 9))))
-    return votes.most_common(1)[0][0] if votes else ";"
+    last = list(islice(dropwhile(lambda line: not _VALUE.search(line), upwards), 20))
+    scores = {separator: _score(last, separator) for separator in "\t;|, "}
+    return max(scores, key=scores.__getitem__) if any(map(any, scores.values())) else ";"
 
 
 def _is_one_cell(line: str) -> bool:
-    return is_number(line) or is_missing(line)
+    return "\t" not in line and (is_number(line) or is_missing(line))
 
 
-def _separator_of(line: str) -> str | None:
-    digits: dict[str, int] = {}
-    for separator in "\t;|, ":
-        row = _split(line, separator)
-        values = [cell.strip() for cell in row if count_values([cell])]
-        words = [cell for cell in row if cell.strip() not in values]
-        # Spaces also stand in dates, in notes and between thousands.
-        is_doubtful = separator == " " and (digits.get("\t") or any(map(_DELIMITER.search, words)))
-        if len(row) > 1 and not (is_doubtful and any(digits.values())):
-            digits[separator] = len(_VALUE.findall(" ".join(v for v in values if v[-1] != ",")))
-    return max(filter(digits.get, digits), key=digits.__getitem__, default=None)
+def _score(upwards: list[str], separator: str) -> tuple[int, int]:
+    """How many rows have one width, and how many digits their numbers have; 0 for no table."""
+    rows = [_split(line, separator) for line in upwards]
+    width = median_high(map(len, rows[:3])) if rows else 0
+    rows = list(
+        takewhile(lambda row: len(row) == width, dropwhile(lambda r: len(r) != width, rows))
+    )
+    cells = [cell.strip() for row in rows for cell in row]
+    values = [cell for cell in cells if count_values([cell]) and cell[-1] != ","]
+    if width < 2 or not values:
+        return 0, 0
+    # Spaces also stand in dates, in notes and between thousands.
+    words = (cell for cell in rows[0] if cell not in values)
+    if separator == " " and (any(map(_DELIMITER.search, words)) or any(_score(upwards, "\t"))):
+        return 0, 1
+    return len(rows), len(_VALUE.findall(" ".join(values)))
 
 
 def _uncommented(lines: list[str], separator: str, *, at_top: bool) -> Iterator[str]:

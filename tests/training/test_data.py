@@ -95,6 +95,8 @@ def test_one_column(content, tmp_path):
         "u y\n1 nan\n2 5\n3 NaN\n",
         "u\ty\tz\n1\t\t7\n2\t5\t7\n3\t\t7\n",
         "y\nNaN\n5\nNaN\n",
+        "u\ty\n1\t\n2\t5\n3\t\n",
+        "y,note\nNaN,lost\n5,\nNA,lost again\n",
     ],
 )
 def test_missing_values_keep_their_rows(content, tmp_path):
@@ -128,6 +130,7 @@ def test_missing_values_keep_their_rows(content, tmp_path):
         ("u\ty\n4\t5\t6\n7\t8\t9\n", "data.csv:2: this row has 3 cells"),
         ("u,y\n1,\n2,\nERR,ERR\n3,4\n5,6\n", "data.csv:4: 'ERR'"),
         ('u,y,note\n1,2,a\n3,4,"b\n5,6,c\n', "data.csv:3: a cell does not end"),
+        ("u,y\n1,2\n3,4\n5", "data.csv:4: this row has 1 cell,"),
         ("U,U (V),y\n1,2,3\n", "2 columns called u"),
     ],
 )
@@ -190,6 +193,11 @@ def test_a_preamble_of_any_length(setting, gap, count, tmp_path):
 def test_true_and_false_are_one_and_zero(words, separator, tmp_path):
     content = "u,y\n{0},{1}\n{1},NA\n{0},{0}\n".format(*words).replace(",", separator)
     np.testing.assert_equal(read_text(tmp_path, content, "u", "y"), [[1, 0, 1], [0, np.nan, 1]])
+
+
+def test_a_note_on_a_lost_sample_does_not_end_a_preamble(tmp_path):
+    content = "Rig 4, run 2\ny,note\n1,\n2,\nNaN,sensor off\n3,back on\n4,ok\n5,ok\n6,ok\n"
+    np.testing.assert_equal(read_text(tmp_path, content, "1"), [[1, 2, np.nan, 3, 4, 5, 6]])
 
 
 def test_time_is_not_taken_for_temperature(tmp_path):

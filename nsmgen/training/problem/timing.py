@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 from nsmgen.data.times import Spacing
 from nsmgen.model.functions import evaluate
@@ -20,7 +21,7 @@ def timing_notes(module: Module, records: Sequence[Record]) -> list[str]:
     if len(notes) > MOST_NOTES:
         notes[MOST_NOTES:] = [f"{len(notes) - MOST_NOTES} more records are unevenly spaced"]
     regular = [(r, s) for r, s in timed if s.step > 0 and s.odd_count <= len(r) / 4]
-    step = _integration_step(module) if regular else math.nan
+    step = _integration_step(Recipe.of(module)) if regular else math.nan
     for record, spacing in regular:
         first, usual = regular[0]
         apart = (
@@ -64,11 +65,12 @@ def _time(value: float, spacing: Spacing) -> str:
     return f"{value:.6g} {spacing.unit}".strip()
 
 
-def _integration_step(module: Module) -> float:
+@lru_cache(maxsize=64)
+def _integration_step(recipe: Recipe) -> float:
     """NaN where there is none, or where it is fitted."""
-    if "integrate" not in module.SOURCE:  # spares reading the spec again
+    if "integrate" not in recipe.source:  # spares reading the spec again
         return math.nan
-    model = Recipe.of(module).model()
+    model = recipe.model()
     return _value(model, model.integration.step) if model.integration else math.nan
 
 
