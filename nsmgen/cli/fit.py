@@ -24,7 +24,7 @@ from nsmgen.training.fitting import fit_records
 from nsmgen.training.methods.attempt import compiling
 from nsmgen.training.methods.selection import MOST_ATTEMPTS
 from nsmgen.training.methods.simulation import free_running
-from nsmgen.training.problem.options import CRITERIA, LOSSES, METHODS, MODES, Options
+from nsmgen.training.problem.options import CRITERIA, ERRORS, LOSSES, METHODS, MODES, Options
 from nsmgen.training.problem.records import Record
 from nsmgen.training.results.archive import is_saved_model
 from nsmgen.training.results.fitted import FittedModel, open_model
@@ -110,11 +110,17 @@ def _number(flag: str, kind: type, metavar: str, text: str) -> Callable[[Decorat
 @_number("--jobs", int, "N", "Run starts and tried settings on N cores.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run them on a Dask cluster.")
 @_number("--iterations", int, "N", "The most iterations, or passes over the data.")
-@_number("--tolerance", float, "X", "Stop when steps lower the cost by less than this share.")
+@_number("--tolerance", float, "X", "Stop when no step can lower the cost by this share.")
 @_number("--learning-rate", float, "X", "For adam (0.01) and rtrl (0.05).")
 @_number("--batch-size", int, "N", "Records in one of adam's mini-batches.")
 @_number("--truncate", int, "N", "Steps that adam back-propagates through.")
 @_number("--forgetting", float, "X", "For ekf and rtrl: how much of the past each step keeps.")
+@click.option(
+    "--errors",
+    type=click.Choice(ERRORS),
+    default=Options.errors,
+    help="Standard errors that allow for correlated and uneven noise (the default), or not.",
+)
 @settings_option
 @backend_option("auto")
 @json_option

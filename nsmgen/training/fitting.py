@@ -17,6 +17,7 @@ from nsmgen.training.problem.options import FitWarning, Options, as_names, check
 from nsmgen.training.problem.records import Record, as_records, constant_columns, hold_out
 from nsmgen.training.problem.scaling import Scaling
 from nsmgen.training.problem.timing import timing_notes
+from nsmgen.training.problem.weights import weigh
 from nsmgen.training.results.fitted import FittedModel, open_model, with_start
 from nsmgen.training.results.review import review
 
@@ -31,7 +32,7 @@ def fit(
     mode: str = "undirected",
     horizon: int | None = None,
     loss: str = "squared",
-    weight: Mapping[str, float] | None = None,
+    weight: Any = None,
     estimate_state: bool = False,
     scale: bool = False,
     fix: str | Iterable[str] = (),
@@ -49,6 +50,7 @@ def fit(
     batch_size: int = Options.batch_size,
     truncate: int = Options.truncate,
     forgetting: float = 1,
+    errors: str = Options.errors,
     settings: Mapping[str, object] | None = None,
     backend: str = "auto",
     progress: bool | None = None,
@@ -56,7 +58,8 @@ def fit(
     """Fits a module, a spec or an earlier fitted model to measured inputs `u` and outputs `y`.
 
     They are one record, (T, n_u) and (T, n_y), or lists of records. A NaN in `y` is not scored.
-    `start` has values for some parameters, or is a fitted model. The other keywords are the
+    `start` has values for some parameters, or is a fitted model. `weight` maps outputs to their
+    weights, or is an array with one for each sample. The other keywords are the
     options of `nsmgen fit`; `try_` is `--try`. Ctrl-C returns the best model so far.
     """
     options = Options(
@@ -64,7 +67,6 @@ def fit(
         mode=mode,
         horizon=horizon,
         loss=loss,
-        weight=dict(weight or {}),
         estimate_state=estimate_state,
         scale=scale,
         fix=as_names(fix),
@@ -82,6 +84,7 @@ def fit(
         batch_size=batch_size,
         truncate=truncate,
         forgetting=forgetting,
+        errors=errors,
         progress=sys.stderr.isatty() if progress is None else progress,
     )
     first, is_fitted = open_model(model, settings, backend, seed)
@@ -91,7 +94,8 @@ def fit(
     given = {
         name: each for name, each in first.params.items() if is_fitted or name in (start or {})
     }
-    return fit_records(first, as_records(first.module, u, y), given, options)
+    records, by_output = weigh(first.module, as_records(first.module, u, y), weight)
+    return fit_records(first, records, given, replace(options, weight=by_output))
 
 
 def fit_records(
@@ -119,9 +123,12 @@ def fit_records(
         whole = not options.estimate_state
         training, validation = hold_out(training, options.validate, options.seed, whole=whole)
     task = Task(training, validation, given, options)
-    candidates, was_interrupted = search(module, task)
-    ranked = rank(candidates, options)
-    attempt = ranked[0].attempt(module, task)
+    candidates, attempt, was_interrupted = search(module, task)
+    try:
+        ranked = rank(candidates, module, task, was_interrupted)
+    except KeyboardInterrupt:
+        ranked = rank(candidates, module, task, was_interrupted := True)
+    attempt = attempt or ranked[0].attempt(module, task)
     with one_thread(attempt.is_small):
         report = review(attempt, ranked, candidates, scaling, was_interrupted, notes)
     assert ranked[0].result is not None

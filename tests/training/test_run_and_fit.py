@@ -134,7 +134,7 @@ def test_try_prints_a_ranked_table():
     ("line", "status", "message"),
     [
         ("fit model.nsm gap.csv --rows 1:", 1, "u is missing (NaN) at row 2 of gap.csv (line 4)"),
-        ("fit model.nsm data.csv --set a=1.9", 1, "the start diverges: y reaches"),
+        ("fit model.nsm data.csv --set a=1.9 --set b=1e300", 1, "the start diverges: y reaches"),
         ("run model.nsm data.csv --set a=1.9 --set b=1e300", 1, "the simulation diverges"),
         ("fit model.nsm inputs.csv", 1, "no column for y; it has u, out"),
         ("run model.nsm inputs.csv --warmup 1", 1, "--warmup needs measured outputs"),

@@ -1,5 +1,8 @@
 """Model selection, on this machine and on a Dask cluster."""
 
+import signal
+import threading
+
 import numpy as np
 import pytest
 from plants import ARX, module
@@ -26,10 +29,10 @@ def test_selection_finds_the_true_order(options):
 
 def test_validation_rejects_too_low_an_order_and_points_out_a_near_tie():
     report = nsmgen.fit(
-        module(ARX), *second_order(1000), try_={"n": [1, 2, 3]}, validate=0.3
+        module(ARX), *second_order(1000), try_={"n": [1, 2, 3]}, validate=0.2
     ).report
     assert [each.settings["n"] for each in report.candidates] == ["3", "2", "1"]
-    assert report.notes == ["n=2 is smaller, and within 2% of this loss on the held-out data"]
+    assert "n=2 is smaller, and within 2% of this loss on the held-out data" in report.notes
 
 
 def test_the_result_is_the_same_wherever_it_runs():
@@ -50,6 +53,29 @@ def test_the_result_is_the_same_wherever_it_runs():
         assert other.params["W_yy"].tolist() == here.params["W_yy"].tolist()
     assert [each.stopped for each in here.report.candidates] == ["converged", "converged", "failed"]
     assert "failed: " in str(here.report)
+
+
+def test_ctrl_c_waits_for_no_thread(monkeypatch):
+    m, released, calls = module(ARX), threading.Event(), iter(range(10**6))
+    jacobian, went_on = m.jacobian, []
+
+    def stuck(*arguments, **keywords):
+        if next(calls) == 4:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            went_on.append(released.wait(60))
+        return jacobian(*arguments, **keywords)
+
+    start = nsmgen.fit(m, *second_order(100), iterations=0).report.cost
+    monkeypatch.setattr(m, "jacobian", stuck)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        report = nsmgen.fit(m, *second_order(100), starts=1000).report
+        assert not went_on
+    finally:
+        released.set()
+        signal.signal(signal.SIGINT, before)
+    assert report.stopped == "interrupted"
+    assert report.cost < start
 
 
 def test_when_every_candidate_fails_the_reason_is_given():

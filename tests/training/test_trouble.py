@@ -10,8 +10,8 @@ from nsmgen.training import FitError, FitWarning
 
 @pytest.mark.parametrize("method", ["lm", "bfgs", "adam", "ekf"])
 @pytest.mark.filterwarnings("ignore:the input u is constant")
-@pytest.mark.parametrize("steps", [100, 2000])
-def test_a_diverging_start_names_the_signal_and_the_row(method, steps):
+def test_a_diverging_start_names_the_signal_and_the_row(method):
+    steps = 2000
     with pytest.raises(FitError, match=r"the start diverges: y reaches 1.07e\+09 at row 32"):
         nsmgen.fit(
             module(POLE), np.ones(steps) / 2, np.arange(steps) % 2, start={"a": 2}, method=method

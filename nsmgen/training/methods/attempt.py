@@ -6,18 +6,20 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
-from math import log
+from dataclasses import dataclass, replace
 from time import perf_counter
 
 import numpy as np
 
 from nsmgen.support.errors import UserError
+from nsmgen.training.methods.levenberg import levenberg_marquardt
 from nsmgen.training.methods.monitor import Monitor, Stop, interrupted
 from nsmgen.training.methods.online import Learner, learn_on_line
-from nsmgen.training.methods.optimisers import adam, bfgs, levenberg_marquardt
-from nsmgen.training.methods.simulation import divergence, runaway_limit
+from nsmgen.training.methods.optimisers import adam, bfgs, typical_sizes
+from nsmgen.training.methods.probes import tamed
+from nsmgen.training.methods.simulation import divergence
 from nsmgen.training.problem.cost import Problem
+from nsmgen.training.problem.integration import stability_advice
 from nsmgen.training.problem.interface import (
     Floats,
     Module,
@@ -27,11 +29,12 @@ from nsmgen.training.problem.interface import (
     initial_params,
     width,
 )
+from nsmgen.training.problem.linearisation import linearise
 from nsmgen.training.problem.losses import Loss
 from nsmgen.training.problem.modes import Mode
 from nsmgen.training.problem.options import ON_LINE, FitError, Options
 from nsmgen.training.problem.records import Record
-from nsmgen.training.problem.uncertainty import MOST_UNKNOWNS
+from nsmgen.training.problem.uncertainty import FARTHEST, MOST_UNKNOWNS
 from nsmgen.training.problem.unknowns import Unknowns
 
 MOST_FOR_LM = 2000
@@ -52,7 +55,9 @@ class Task:
 
 @dataclass(frozen=True)
 class Result:
-    """`errors` are the RMSEs on the training data, in the module's own units."""
+    """`errors` are the RMSEs on the training data, in the module's own units. `misfits` and
+    `counts` are the problem's, for each output. `validation` is the loss on held-out data.
+    `effective` is how many unknowns a ranking charges for."""
 
     theta: Floats
     method: str
@@ -61,8 +66,12 @@ class Result:
     iterations: int
     seconds: float
     cost: float
-    scores: dict[str, float]
+    validation: float | None
+    misfits: Floats
+    counts: Floats
+    effective: int
     errors: list[float]
+    was_tamed: bool
 
 
 @contextmanager
@@ -95,14 +104,16 @@ class Attempt:
         first = initial_params(module, options.seed) if number else params
         params |= {name: first[name] for name in options.fix if name in first} | self.given
         places = mode.unknown_state if options.estimate_state else []
-        self.unknowns = Unknowns.of(mode.module, params, options.fix, places, len(task.training))
+        self.unknowns = Unknowns.of(
+            mode.module, params, options.fix, places, len(task.training), self.given
+        )
         if not len(self.unknowns):
             raise UserError(f"there is nothing to fit: {module.NAME} has no free parameters")
-        self.method = options.method or ("lm" if len(self.unknowns) <= MOST_FOR_LM else "bfgs")
+        self.method = options.method or ("lm" if self.unknowns.width <= MOST_FOR_LM else "bfgs")
         training, validation = (
             list(map(mode.feed, each)) for each in (task.training, task.validation)
         )
-        with compiling(mode.module, params, len(self.unknowns), self.method):
+        with compiling(mode.module, params, self.unknowns.width, self.method):
             pass  # so that it is done before the clock starts
         loss = Loss.of(module, options.loss, options.weight)
         if not loss.is_squared:
@@ -115,78 +126,113 @@ class Attempt:
             raise UserError("there is nothing to fit to: no output that counts is measured")
         if self.held_out and not self.held_out.count:
             raise UserError("no output is measured in the held-out data; validate on more of it")
+        limit = _ITERATIONS[self.method] if options.iterations is None else options.iterations
+        score = self.held_out.balanced_loss if self.held_out else None
+        self.monitor = Monitor(limit, _PATIENCE[self.method], score, self.method in ON_LINE)
+        self._began, self._was_tamed = perf_counter(), False
 
     @property
     def is_small(self) -> bool:
         """Whether its matrices are too small to gain from BLAS's threads."""
-        return len(self.unknowns) < 300
+        return self.unknowns.width < 300
 
     def run(self, cancelled: threading.Event, show: Callable[[float], None] | None) -> Result:
-        began, options, problem = perf_counter(), self.task.options, self.problem
-        limit = _ITERATIONS[self.method] if options.iterations is None else options.iterations
-        validation, is_on_line = (
-            self.held_out.cost if self.held_out else None,
-            self.method in ON_LINE,
-        )
-        monitor = Monitor(limit, _PATIENCE[self.method], validation, is_on_line, show, cancelled)
+        options, monitor = self.task.options, self.monitor
+        monitor.show, monitor.cancelled, self._began = show, cancelled, perf_counter()
         with np.errstate(all="ignore"):
             theta = self._start()
+            monitor.best = np.inf, 0, theta
+            problem = self.problem.watched(monitor.check)
             try:
-                if is_on_line:
+                if self.method in ON_LINE:
                     learner = Learner.of(self.mode, self.unknowns, problem.loss, options)
-                    learn_on_line(learner, self.task.training, theta, problem.cost, monitor)
+                    learner = replace(learner, variances=np.square(typical_sizes(problem, theta)))
+                    learn_on_line(learner, self.task.training, theta, self.problem.cost, monitor)
                 _OPTIMISERS[self.method](problem, theta, options, monitor)
             except Stop as reached:
                 stop = reached
             except KeyboardInterrupt:
                 cancelled.set()
                 stop = interrupted()
-            theta = monitor.best[2] if monitor.best else theta
-            cost, count = problem.cost(theta), problem.count
-            if not np.isfinite(cost):
-                raise FitError(f"the fitted model diverges: {self._trouble(theta)}")
-            mean_loss = max(problem.mean_loss(theta), 1e-300)
-            misfit = count * float(np.log(mean_loss) if problem.loss.is_squared else mean_loss)
-            scores = {"validation": validation(theta)} if validation else {}
-            scores |= {"aic": misfit + 2 * len(theta), "bic": misfit + log(count) * len(theta)}
-        iterations, seconds = max(monitor.iteration, 0), perf_counter() - began
-        errors = problem.rmse(theta)
-        return Result(
-            theta, self.method, stop.stopped, stop.reason, iterations, seconds, cost, scores, errors
-        )
+        return self.result(stop)
+
+    def result(self, stop: Stop) -> Result:
+        """The best so far. Another thread may ask for it while this attempt still runs."""
+        assert self.monitor.best is not None
+        problem, theta = self.problem, self.monitor.best[2]
+        with np.errstate(all="ignore"):
+            if not (cost := problem.cost(theta)) < np.inf:
+                cause = self._trouble(theta) or "its errors overflow"
+                raise FitError(
+                    f"the fitted model diverges: {cause}{stability_advice(self.mode.own)}"
+                )
+            excess = (cost - self.monitor.least_cost - problem.floor) * problem.count
+            if self.held_out and stop.stopped == "converged" and excess > FARTHEST * cost:
+                stop = self.monitor.by_validation()  # what is kept is not the minimum
+            return Result(
+                theta,
+                self.method,
+                stop.stopped,
+                stop.reason,
+                iterations=max(self.monitor.iteration, 0),
+                seconds=perf_counter() - self._began,
+                cost=cost,
+                validation=self.held_out.balanced_loss(theta) if self.held_out else None,
+                misfits=problem.misfits(theta),
+                counts=problem.counts,
+                effective=self._effective(theta, stop),
+                errors=problem.rmse(theta),
+                was_tamed=self._was_tamed,
+            )
+
+    def _effective(self, theta: Floats, stop: Stop) -> int:
+        """A setting may leave declared parameters unused."""
+        is_ranked = self.task.options.tries and stop.stopped != "interrupted"
+        if not is_ranked or self.unknowns.width > MOST_FOR_LM:
+            return len(theta)
+        at = linearise(self.problem, theta)
+        return int(np.count_nonzero((at.norms > 0) | at.broken))
 
     def _start(self) -> Floats:
-        """What is random in a start is shrunk until the model no longer diverges."""
+        """What is random in a start is shrunk until the outputs are finite, and a start whose
+        outputs are then vast beside the data is tamed."""
         unknowns = self.unknowns
-        is_random = unknowns.is_drawn.copy()
-        for name in self.given.keys() & unknowns.free.keys():
-            is_random[unknowns.free[name]] = False
-        anchor = np.where(is_random, 0, unknowns.start)
+        anchor = np.where(unknowns.is_drawn, 0, unknowns.start)
         offset = unknowns.start - anchor
-        if self.number and not is_random.any():
+        if self.number and not unknowns.is_drawn.any():
             random = np.random.default_rng(self.task.options.seed + self.number)
             offset = anchor * np.expm1(0.5 * random.standard_normal(len(anchor)))
         troubles = []
         for halvings in range(10 if offset.any() else 1):
             theta = unknowns.clip(anchor + offset / 2**halvings)
             if not (trouble := self._trouble(theta)):
-                return theta
+                tame = tamed(self.problem, theta) if self.monitor.limit else None
+                self._was_tamed = tame is not None
+                if tame is not None or self.problem.cost(theta) < np.inf:
+                    return theta if tame is None else tame
+                trouble = self._divergence(theta, int(self.problem.losses(theta).sum(1).argmax()))
             troubles.append(trouble)
         if not self.problem.loss.is_squared:
             raise FitError(f"the fit cannot start: {troubles[0]}")
         raise FitError(
             f"the start diverges: {troubles[0]}. Start from values at which the model is stable, "
             "or fit in the directed mode first and go on from that model"
+            + stability_advice(self.mode.own)
         )
 
+    def _divergence(self, theta: Floats, record: int) -> str:
+        params, state = self.unknowns.params(theta), self.unknowns.state(theta, record)
+        return divergence(self.problem.module, params, self.problem.records[record], state)
+
     def _trouble(self, theta: Floats) -> str | None:
-        problem, unknowns = self.problem, self.unknowns
+        problem = self.problem
+        if problem.loss.is_squared and problem.cost(theta) < np.inf:
+            return None
         for k, y in enumerate(problem.predictions(theta)):
             record = problem.records[k]
             scored = problem.loss.scored(record.y)
-            if (scored & ~(np.abs(y) < runaway_limit(record))).any():
-                params, state = unknowns.params(theta), unknowns.state(theta, k)
-                return divergence(problem.module, params, record, state)
+            if (scored & ~np.isfinite(y)).any():
+                return self._divergence(theta, k)
             if problem.loss.is_squared:
                 continue
             for values, what in ((record.y, "the measured"), (y, "the model's")):

@@ -76,13 +76,15 @@ class Learner:
             np.empty((0, width(self.mode.own.INPUTS) + n_y)),
         )
 
-    def update(self, memory: Memory, u: Floats, y: Floats) -> tuple[Memory, Floats]:
+    def update(
+        self, memory: Memory, u: Floats, y: Floats, weight: Floats | None = None
+    ) -> tuple[Memory, Floats]:
         """The next memory, and the prediction of `y` from before it was seen."""
         memory, prediction, jacobian = self._predict(memory, np.concatenate([u, y])[None])
         loss = (
             self.loss if self.loss.is_squared else self.loss.with_classes(self.mode.own, prediction)
         )
-        residual, factor = loss.whiten(prediction, y)
+        residual, factor = loss.whiten(prediction, y, weight)
         if len(scored := np.flatnonzero(factor)):
             memory = replace(memory, learned=memory.learned + 1)
             learn = self._kalman_step if self.options.method == "ekf" else self._gradient_step
@@ -181,8 +183,9 @@ def learn_on_line(
         for record in records:
             memory = memory.restarted()
             for step in range(len(record)):
+                weight = None if record.weight is None else record.weight[step]
                 try:
-                    memory = learner.update(memory, record.u[step], record.y[step])[0]
+                    memory = learner.update(memory, record.u[step], record.y[step], weight)[0]
                 except (FloatingPointError, np.linalg.LinAlgError):
                     raise diverged(record.place(step)) from None
                 monitor.between(memory.theta)

@@ -1,81 +1,52 @@
-"""The off-line methods. Each takes a problem and a start, shows every iterate to a monitor, and
-ends by raising `Stop`."""
+"""The methods that need only gradients. Each takes a problem and a start, shows every iterate to
+a monitor, and ends by raising `Stop`."""
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import numpy as np
 
-from nsmgen.training.methods.monitor import Monitor, Stop
-from nsmgen.training.problem.cost import Batch, Problem
+from nsmgen.training.methods.levenberg import minimise
+from nsmgen.training.methods.monitor import Monitor, at_minimum, overflow, stalled
+from nsmgen.training.problem.cost import FEW_UNKNOWNS, Batch, Problem
 from nsmgen.training.problem.interface import Floats
+from nsmgen.training.problem.linearisation import linearise
 from nsmgen.training.problem.options import Options
+from nsmgen.training.problem.uncertainty import MOST_UNKNOWNS
 
 
-def levenberg_marquardt(
-    problem: Problem, theta: Floats, options: Options, monitor: Monitor
-) -> NoReturn:
-    """With Nielsen's damping rule. Unknowns that the slope presses against a bound sit out."""
+def typical_sizes(problem: Problem, theta: Floats) -> Floats:
+    """How large each unknown is. Where no initial value tells, as with 0, it is taken to be as
+    large as would move the outputs by the data's size. A net's weights are about 1."""
     unknowns = problem.unknowns
-    first_cost = cost = problem.cost(theta)
-    tolerance, floor = max(options.tolerance, problem.precision), _rounding_floor(problem)
-    damping, metric, small_steps = 1e-2, np.zeros(len(theta)), 0
-    monitor(theta, cost)
-    while cost > floor and small_steps < 3:
-        gradient, curvature = problem.normal_equations(theta)
-        if not (np.isfinite(curvature).all() and np.isfinite(gradient).all()):
-            raise _overflow()
-        # Named quantities each have their own units; the weights of a net share one.
-        diagonal = curvature.diagonal().copy()
-        if unknowns.is_drawn.any():
-            diagonal[unknowns.is_drawn] = diagonal[unknowns.is_drawn].mean()
-        metric = np.maximum(metric / 2, diagonal)
-        pressed = np.where(gradient > 0, theta <= unknowns.lower, theta >= unknowns.upper)
-        moving = np.flatnonzero(~pressed & (curvature.diagonal() > 0))
-        root = np.sqrt(metric[moving])
-        scaled = curvature[np.ix_(moving, moving)] / root / root[:, None]
-        slope, growth = gradient[moving] / root, 2.0
-        while True:
-            direction = -np.linalg.solve(scaled + damping * np.eye(len(moving)), slope)
-            if not -direction @ slope > problem.precision * cost:
-                raise _at_minimum(first_cost, cost, floor, tolerance)
-            trial = theta.copy()
-            trial[moving] += direction / root
-            trial = unknowns.clip(trial)
-            trial_cost = problem.cost(trial)
-            if trial_cost < cost:
-                break
-            damping, growth = damping * growth, growth * 2
-            monitor.check()
-        step = trial - theta
-        expected = -float(step @ (2 * gradient + curvature @ step))
-        gain = min((cost - trial_cost) / expected, 1) if expected > 0 else 0
-        damping = max(damping * max(0.2, 1 - (2 * gain - 1) ** 3), 1e-13)
-        if gain < 0.5 and 0 < expected < 1e-2 * cost:
-            # Near a minimum with large residuals the steps overshoot it, to and fro. A parabola
-            # through both ends of this one shows where it lies.
-            fall = -float(step @ gradient)
-            between = theta + step * fall / (trial_cost - cost + 2 * fall)
-            if (between_cost := problem.cost(between)) < trial_cost:
-                trial, trial_cost = between, between_cost
-        small_steps = small_steps + 1 if cost - trial_cost <= tolerance * cost else 0
-        theta, cost = trial, trial_cost
-        monitor(theta, cost)
-    raise _at_minimum(first_cost, cost, floor, tolerance)
+    if unknowns.is_net or unknowns.width > FEW_UNKNOWNS:
+        return unknowns.typical_sizes()
+    sizes = np.where(unknowns.has_size & (theta != 0), np.abs(theta), 1)
+    if unknowns.has_size.all() or not (problem.loss.is_squared and problem.size):
+        return sizes
+    norms = linearise(problem, theta).norms
+    return np.where(unknowns.has_size | (norms == 0), sizes, np.sqrt(problem.size) / norms)
+
+
+class _Slowed(Exception):
+    """Ends SciPy's search."""
 
 
 def bfgs(problem: Problem, theta: Floats, options: Options, monitor: Monitor) -> NoReturn:
-    """SciPy's L-BFGS-B on the logarithm of the cost, which tames a step into instability."""
+    """SciPy's L-BFGS-B on the logarithm of the cost, which tames a step into instability.
+
+    Slow progress does not show a minimum. Where the Jacobian is affordable, Levenberg-Marquardt
+    tests the point, and goes on from it if it is none.
+    """
     from scipy.optimize import Bounds, minimize
 
-    unknowns, sizes = problem.unknowns, problem.unknowns.typical_sizes()
+    unknowns, sizes = problem.unknowns, typical_sizes(problem, theta)
     first_cost, gradient = problem.gradient(theta)
-    tolerance, floor = max(options.tolerance, problem.precision), _rounding_floor(problem)
-    costs = [first_cost]
+    tolerance, floor = max(options.tolerance, problem.precision), problem.floor
+    costs, points = [first_cost], [theta]
     monitor(theta, first_cost)
-    if not np.isfinite(gradient).all():
-        raise _overflow()
 
     def objective(point: Floats) -> tuple[float, Floats]:
         cost, gradient = problem.gradient(unknowns.clip(point * sizes))
@@ -85,25 +56,38 @@ def bfgs(problem: Problem, theta: Floats, options: Options, monitor: Monitor) ->
 
     def accept(intermediate_result: Any) -> None:
         costs.append(float(np.exp(intermediate_result.fun)) - floor)
-        monitor(unknowns.clip(intermediate_result.x * sizes), costs[-1])
+        points[0] = unknowns.clip(intermediate_result.x * sizes)
+        monitor(points[0], costs[-1])
         if costs[-1] <= floor or (len(costs) > 10 and costs[-11] < costs[-1] * (1 + tolerance)):
-            raise _at_minimum(first_cost, costs[-1], floor, tolerance)
+            raise _Slowed
 
-    point, before = theta / sizes, np.inf
+    before = np.inf if np.isfinite(gradient).all() else 0
     bounds = Bounds(unknowns.lower / sizes, unknowns.upper / sizes)
     limits = {"maxiter": 2**30, "maxfun": 2**30, "maxcor": 30, "maxls": 40, "ftol": 0, "gtol": 0}
-    while floor < costs[-1] < before * (1 - tolerance):  # a failed line search earns a fresh try
-        before = costs[-1]
-        point = minimize(
-            objective,
-            point,
-            jac=True,
-            method="L-BFGS-B",
-            bounds=bounds,
-            callback=accept,
-            options=limits,
-        ).x
-    raise _at_minimum(first_cost, costs[-1], floor, tolerance)
+    with suppress(_Slowed):
+        while floor < costs[-1] < before * (1 - tolerance):  # a failed line search earns a new try
+            before = costs[-1]
+            minimize(
+                objective,
+                points[0] / sizes,
+                jac=True,
+                method="L-BFGS-B",
+                bounds=bounds,
+                callback=accept,
+                options=limits,
+            )
+    [theta] = points
+    if unknowns.width <= MOST_UNKNOWNS:
+        raise minimise(problem, theta, first_cost, options, monitor)
+    cost, gradient = problem.gradient(theta)
+    if not np.isfinite(gradient).all():
+        raise overflow()
+    # By what share the cost would fall if one unknown changed by its own size.
+    pressed = np.where(gradient > 0, theta <= unknowns.lower, theta >= unknowns.upper)
+    promise = np.abs(gradient * ~pressed) * np.maximum(np.abs(theta), sizes)
+    if cost > floor and promise.max() > 10 * np.sqrt(tolerance) * cost + np.sqrt(floor * cost):
+        raise stalled()
+    raise at_minimum(first_cost, cost, floor, tolerance)
 
 
 def adam(problem: Problem, theta: Floats, options: Options, monitor: Monitor) -> NoReturn:
@@ -111,13 +95,13 @@ def adam(problem: Problem, theta: Floats, options: Options, monitor: Monitor) ->
     windows that carry the state on. The rate falls to 0 along half a cosine."""
     unknowns, records = problem.unknowns, problem.records
     random = np.random.default_rng(options.seed)
-    rates = (options.learning_rate or 0.01) * unknowns.typical_sizes()
-    size = 1 if unknowns.state_places else options.batch_size
+    rates = (options.learning_rate or 0.01) * (sizes := typical_sizes(problem, theta))
+    size = 1 if unknowns.state_places and len(records) <= options.batch_size else options.batch_size
     mean, square, steps = np.zeros(len(theta)), np.zeros(len(theta)), 0
-    first_cost, floor = problem.cost(theta), _rounding_floor(problem)
+    first_cost, floor = problem.cost(theta), problem.floor
     monitor(theta, first_cost)
     if first_cost <= floor:
-        raise _at_minimum(first_cost, first_cost, floor, 0)
+        raise at_minimum(first_cost, first_cost, floor, 0)
     while True:
         before, order = theta, random.permutation(len(records)).tolist()
         schedule = (1 + np.cos(np.pi * monitor.iteration / monitor.limit)) / 2
@@ -129,11 +113,12 @@ def adam(problem: Problem, theta: Floats, options: Options, monitor: Monitor) ->
             for window in _scored_windows(problem, batch, options.truncate):
                 gradient = np.zeros(len(theta))
                 state = problem.back_propagate(theta, window, state, gradient)[1]
-                gradient = gradient / problem.loss.count(window.y) + 2 * problem.decay * theta
+                gradient = gradient / problem.loss.counts(window.y).sum()
+                gradient = (gradient + 2 * problem.decay * theta) * sizes / first_cost
                 steps += 1
                 mean += 0.1 * (gradient - mean)
                 square += 0.001 * (np.square(gradient) - square)
-                spread = np.sqrt(square / (1 - 0.999**steps)) + 1e-8 * first_cost
+                spread = np.sqrt(square / (1 - 0.999**steps)) + 1e-8
                 theta = unknowns.clip(theta - schedule * rates * mean / (1 - 0.9**steps) / spread)
             monitor.check()
         cost = problem.cost(theta)
@@ -153,27 +138,3 @@ def _scored_windows(problem: Problem, batch: Batch, steps: int) -> list[Batch]:
         windows.append(batch.during(first, last))
         first = last
     return windows
-
-
-def _rounding_floor(problem: Problem) -> float:
-    """The cost that rounding alone explains."""
-    if not problem.loss.is_squared:
-        return 1e-9
-    size = sum(problem.loss.total(np.zeros_like(each.y), each.y) for each in problem.batches)
-    return max((4 * problem.precision) ** 2 * size / problem.count, 1e-300)
-
-
-def _at_minimum(first_cost: float, cost: float, floor: float, tolerance: float) -> Stop:
-    if first_cost <= floor or cost >= first_cost * (1 - 100 * tolerance):
-        return Stop("already at a minimum", "no step from the start lowers the cost")
-    if cost <= floor:
-        return Stop("converged", "the model fits the data to within rounding")
-    return Stop("converged", "no step lowers the cost any further")
-
-
-def _overflow() -> Stop:
-    return Stop(
-        "derivatives overflow",
-        "the derivatives are not finite, so the model is chaotic or unstable here; "
-        "the directed and semi-directed modes keep them small",
-    )

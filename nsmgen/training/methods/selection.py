@@ -7,30 +7,35 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from itertools import product
-from math import prod
+from math import log, prod
+from queue import SimpleQueue
 from typing import Any
 
+import numpy as np
+
 from nsmgen.support.errors import UserError
-from nsmgen.training.methods.attempt import Attempt, Result, Task
-from nsmgen.training.problem.interface import Module, Recipe
+from nsmgen.training.methods.attempt import MOST_FOR_LM, Attempt, Result, Task
+from nsmgen.training.methods.monitor import interrupted
+from nsmgen.training.problem.interface import Floats, Module, Recipe
 from nsmgen.training.problem.options import FitError, Options
+from nsmgen.training.problem.uncertainty import redundancies
 
 MOST_ATTEMPTS = 100_000
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """One attempt, with its result or error once it has run."""
+    """One attempt, with its result or error once it has run, and its scores once ranked."""
 
     settings: dict[str, str]
     number: int
     result: Result | None = None
     error: str | None = None
+    scores: dict[str, float] | None = None
 
     def attempt(self, base: Module | Recipe, task: Task) -> Attempt:
         if self.settings or isinstance(base, Recipe):
@@ -43,8 +48,9 @@ def criterion(options: Options) -> str:
     return options.criterion or ("validation" if options.validate else "bic")
 
 
-def search(module: Module, task: Task) -> tuple[list[Candidate], bool]:
-    """Every attempt that ended, in a fixed order, and whether the search was interrupted."""
+def search(module: Module, task: Task) -> tuple[list[Candidate], Attempt | None, bool]:
+    """Every attempt that ended, in a fixed order; the attempt itself, if there is only one; and
+    whether the search was interrupted."""
     options, cancelled = task.options, threading.Event()
     if options.starts * prod(map(len, options.tries.values())) > MOST_ATTEMPTS:
         raise UserError(f"the starts and tried settings exceed the limit of {MOST_ATTEMPTS} fits")
@@ -60,13 +66,15 @@ def search(module: Module, task: Task) -> tuple[list[Candidate], bool]:
             one_thread(attempt.is_small),
         ):
             result = attempt.run(cancelled, show)
-        return [replace(candidates[0], result=result)], cancelled.is_set()
+        return [replace(candidates[0], result=result)], attempt, cancelled.is_set()
     ended: dict[int, Candidate] = {}
+    least = np.inf
     with _progress(options, len(candidates), "fits") as show, one_thread():
 
         def keep(place: int, candidate: Candidate) -> None:
+            nonlocal least
             ended[place] = candidate
-            show(min((each.result.cost for each in ended.values() if each.result), default=0))
+            show(least := min(least, candidate.result.cost if candidate.result else np.inf))
 
         try:
             if options.scheduler:
@@ -75,34 +83,51 @@ def search(module: Module, task: Task) -> tuple[list[Candidate], bool]:
                 _on_threads(candidates, module, task, cancelled, keep)
         except KeyboardInterrupt:
             cancelled.set()
-    return [ended[place] for place in sorted(ended)], cancelled.is_set()
+    return [ended[place] for place in sorted(ended)], None, cancelled.is_set()
 
 
-def rank(candidates: list[Candidate], options: Options) -> list[Candidate]:
+def rank(
+    candidates: list[Candidate], module: Module, task: Task, was_interrupted: bool
+) -> list[Candidate]:
     """The best start of each combination of settings, best first and failures last."""
 
-    def key(candidate: Candidate, score: str | None) -> tuple[bool, float]:
-        result = candidate.result
-        return (True, 0) if not result else (False, result.scores[score] if score else result.cost)
+    def merit(each: Candidate) -> tuple[bool, float]:
+        if not (result := each.result):
+            return True, 0
+        return False, result.cost if result.validation is None else result.validation
 
     best: dict[str, Candidate] = {}
-    for each in sorted(
-        candidates, key=lambda c: key(c, "validation" if options.validate else None)
-    ):
+    for each in sorted(candidates, key=merit):
         best.setdefault(repr(each.settings), each)
-    ranked = sorted(best.values(), key=lambda each: key(each, criterion(options)))
-    if not ranked:
-        raise KeyboardInterrupt  # nothing had ended, so there is nothing to keep
-    if not ranked[0].result:
-        raise FitError(f"all {len(candidates)} fits failed; the first: {ranked[0].error}")
-    return ranked
+    if was_interrupted and not any(each.result for each in candidates):
+        raise KeyboardInterrupt  # there is nothing to keep
+    fitted = [(each, each.result) for each in best.values() if each.result]
+    if not fitted:
+        raise FitError(f"all {len(candidates)} fits failed; the first: {candidates[0].error}")
+    redundancy: Floats | float = 1
+    if len(fitted) > 1 and not was_interrupted:
+        # The closest fit leaves the residuals that are most nearly the noise itself.
+        closest, result = min(fitted, key=lambda pair: pair[1].misfits.sum())
+        with np.errstate(all="ignore"), one_thread():
+            attempt = closest.attempt(module, task)
+            if attempt.unknowns.width <= MOST_FOR_LM:
+                redundancy = redundancies(attempt.problem, result.theta)
+    scored = [replace(each, scores=_scores(result, redundancy)) for each, result in fitted]
+    scored.sort(key=lambda each: (each.scores or {})[criterion(task.options)])
+    return scored + [each for each in best.values() if not each.result]
 
 
-def _evaluate(
-    candidate: Candidate, base: Module | Recipe, task: Task, cancelled: threading.Event
-) -> Candidate:
+def _scores(result: Result, redundancy: Floats | float) -> dict[str, float]:
+    """Correlated residuals count as fewer independent ones, or every parameter would pay."""
+    misfit, count = (float(np.sum(each / redundancy)) for each in (result.misfits, result.counts))
+    unknowns = result.effective
+    scores = {} if result.validation is None else {"validation": result.validation}
+    return scores | {"aic": misfit + 2 * unknowns, "bic": misfit + log(max(count, 2)) * unknowns}
+
+
+def _evaluate(candidate: Candidate, run: Callable[[], Result]) -> Candidate:
     try:
-        return replace(candidate, result=candidate.attempt(base, task).run(cancelled, None))
+        return replace(candidate, result=run())
     except Exception as error:  # whatever it was, the other candidates still count
         return replace(candidate, error=str(error) or type(error).__name__)
 
@@ -114,21 +139,38 @@ def _on_threads(
     cancelled: threading.Event,
     keep: Callable[[int, Candidate], None],
 ) -> None:
-    """Native modules and LAPACK release the interpreter's lock, and threads can hand back their
-    best so far on Ctrl-C."""
-    with ThreadPoolExecutor(task.options.jobs) as threads:
-        places = {}
-        try:
-            for place, each in enumerate(candidates):
-                places[threads.submit(_evaluate, each, module, task, cancelled)] = place
-            for future in as_completed(places):
-                keep(places[future], future.result())
-        except KeyboardInterrupt:
-            cancelled.set()
-            threads.shutdown(cancel_futures=True)
-            for future, place in places.items():
-                if not future.cancelled():
-                    keep(place, future.result())
+    """Native modules and LAPACK release the interpreter's lock. Neither they nor a compiler can be
+    interrupted, so Ctrl-C takes each thread's best so far and waits for none, even at exit."""
+    waiting = iter(list(enumerate(candidates)))
+    running: dict[int, Attempt] = {}
+    ended: SimpleQueue[tuple[int, Candidate]] = SimpleQueue()
+
+    def run(place: int) -> Result:
+        running[place] = attempt = candidates[place].attempt(module, task)
+        return attempt.run(cancelled, None)
+
+    def work() -> None:
+        for place, candidate in waiting:
+            if cancelled.is_set():
+                return
+            try:
+                ended.put((place, _evaluate(candidate, partial(run, place))))
+            except BaseException as error:  # the main thread would wait for ever
+                ended.put((place, replace(candidate, error=type(error).__name__)))
+            running.pop(place, None)
+
+    try:
+        for _ in range(min(task.options.jobs, len(candidates))):
+            threading.Thread(target=work, daemon=True).start()
+        for _ in candidates:
+            keep(*ended.get())
+    except KeyboardInterrupt:
+        cancelled.set()
+        for place, attempt in running.copy().items():
+            if attempt.monitor.best:
+                keep(place, _evaluate(candidates[place], partial(attempt.result, interrupted())))
+        while not ended.empty():
+            keep(*ended.get())
 
 
 def _on_cluster(
@@ -159,7 +201,9 @@ def _same(task: Task) -> Task:
 
 def _on_worker(candidate: Candidate, recipe: Recipe, task: Task) -> Candidate:
     with one_thread():
-        return _evaluate(candidate, recipe, task, threading.Event())
+        return _evaluate(
+            candidate, lambda: candidate.attempt(recipe, task).run(threading.Event(), None)
+        )
 
 
 def one_thread(wanted: bool = True) -> AbstractContextManager[object]:

@@ -8,9 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from nsmgen.support.errors import UserError
+from nsmgen.training.methods.levenberg import levenberg_marquardt
 from nsmgen.training.methods.monitor import Monitor, Stop
-from nsmgen.training.methods.optimisers import levenberg_marquardt
 from nsmgen.training.problem.cost import Problem
+from nsmgen.training.problem.integration import stability_advice
 from nsmgen.training.problem.interface import (
     Floats,
     Module,
@@ -61,7 +62,8 @@ def simulate(
     with np.errstate(all="ignore"):
         y = floats(mode.module.run(params, fed.u, state)[0])
     if not np.isfinite(y).all():
-        raise FitError(f"the simulation diverges: {divergence(mode.module, params, fed, state)}")
+        cause = divergence(mode.module, params, fed, state)
+        raise FitError(f"the simulation diverges: {cause}{stability_advice(module)}")
     return y
 
 
@@ -73,7 +75,7 @@ def free_running(module: Module, record: Record, first: int = 0) -> Record:
 
 
 def runaway_limit(record: Record) -> float:
-    return RUNAWAY * float(np.fmax.reduce(np.abs(record.y), axis=None, initial=1))
+    return RUNAWAY * float(np.fmax.reduce(np.abs(record.y), axis=None, initial=0) or 1)
 
 
 def divergence(module: Module, params: Params, record: Record, state: Floats | None = None) -> str:

@@ -1,15 +1,16 @@
 """The cost of a module on some records, as a function of the unknowns, with its derivatives.
 
 The cost is the mean loss of a scored value, plus `decay` times the sum of the squares of the
-parameters that have no written start.
+parameters that have no initial value in the spec.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,27 +20,36 @@ from nsmgen.training.problem.losses import Loss, rmse
 from nsmgen.training.problem.records import Record
 from nsmgen.training.problem.unknowns import Unknowns
 
-_BLOCK_NUMBERS = 1 << 17  # a block of the Jacobian this large stays in the processor's cache
 _BATCH_RECORDS = 256
+_BLOCK_NUMBERS = 1 << 17  # a block of the Jacobian this large stays in the processor's cache
+_LEAST_ROWS = 1024
+_LEAST_UNBROKEN_ROWS = 8192
+_KEPT_NUMBERS = 1 << 23  # a Jacobian up to this size is kept, if it has many columns
+FEW_UNKNOWNS = 32
+Made = TypeVar("Made")
 
 
 @dataclass(frozen=True)
 class Batch:
     """The records numbered `members`, padded to one length with unscored samples."""
 
-    members: Sequence[int]
+    members: list[int]
     u: Floats
     y: Floats
+    weight: Floats | None
     lengths: NDArray[np.int64]
 
     @staticmethod
-    def of(records: Sequence[Record], members: Sequence[int], dtype: Any) -> Batch:
+    def of(records: Sequence[Record], members: list[int], dtype: Any) -> Batch:
         lengths = np.array([len(records[k]) for k in members])
         u = np.zeros((len(members), lengths.max(), records[0].u.shape[1]), dtype)
         y = np.full((len(members), lengths.max(), records[0].y.shape[1]), np.nan)
+        weight = None if records[0].weight is None else np.zeros(y.shape)
         for row, k in enumerate(members):
             u[row, : lengths[row]], y[row, : lengths[row]] = records[k].u, records[k].y
-        return Batch(members, u, y, lengths)
+            if weight is not None:
+                weight[row, : lengths[row]] = records[k].weight
+        return Batch(members, u, y, weight, lengths)
 
     @cached_property
     def ragged(self) -> NDArray[np.int64] | None:
@@ -50,22 +60,28 @@ class Batch:
         if first == 0 and last >= self.u.shape[1]:
             return self
         lengths = np.clip(self.lengths - first, 0, last - first)
-        return Batch(self.members, self.u[:, first:last], self.y[:, first:last], lengths)
+        return self._cut(self.members, np.s_[:, first:last], lengths)
+
+    def part(self, rows: slice) -> Batch:
+        return self._cut(self.members[rows], rows, self.lengths[rows])
+
+    def _cut(self, members: list[int], where: Any, lengths: NDArray[np.int64]) -> Batch:
+        weight = None if self.weight is None else self.weight[where]
+        return Batch(members, self.u[where], self.y[where], weight, lengths)
 
 
 @dataclass(frozen=True)
 class Block:
-    """A stretch of a batch: predictions, and their Jacobian in the unknowns at `columns`."""
+    """A batch from step `first` on, as least squares. What is not scored has a `factor` of 0.
+
+    `jacobian` is (records, T, n_y, columns): the shared unknowns, and then the record's own.
+    """
 
     batch: Batch
-    prediction: Floats
+    first: int
+    residual: Floats
+    factor: Floats
     jacobian: Floats
-    columns: slice | NDArray[np.int64]
-
-    def add(self, part: Floats, to: Floats) -> None:
-        """Adds a matrix over this block's columns into one over all the unknowns."""
-        columns = self.columns
-        to[(columns, columns) if isinstance(columns, slice) else np.ix_(columns, columns)] += part
 
 
 class Problem:
@@ -77,47 +93,105 @@ class Problem:
         loss: Loss,
         decay: float = 0,
     ) -> None:
-        self.module, self.records, self.unknowns, self.loss = module, records, unknowns, loss
-        self.decay = decay * unknowns.is_drawn
-        self.batches = [Batch.of(records, each, module.DTYPE) for each in self._groups()]
-        self.count = round(sum(loss.count(batch.y) for batch in self.batches))
+        self.module, self.unknowns, self.loss = module, unknowns, loss
+        self.records = list(map(_without_weightless, records))
+        self.decay = decay * unknowns.decays
+        self.batches = [Batch.of(self.records, each, module.DTYPE) for each in self._groups()]
+        self.counts = sum(loss.counts(batch.y) for batch in self.batches) + np.zeros(1)
+        self.count = round(float(self.counts.sum()))
         self.precision = float(np.finfo(module.DTYPE).eps)
+        self.check: Callable[[], None] = lambda: None
+        self._remembered: dict[str, tuple[bytes, Any]] = {}
+
+    def watched(self, check: Callable[[], None]) -> Problem:
+        """The same problem, calling `check` between pieces of work so that it can end them."""
+        twin = copy(self)
+        twin.check = check
+        return twin
+
+    def remembered(self, what: str, theta: Floats, make: Callable[[], Made]) -> Made:
+        """The result of `make`, which is made again only when `theta` has changed."""
+        key, kept = theta.tobytes(), self._remembered.get(what)
+        if not kept or kept[0] != key:
+            kept = self._remembered[what] = key, make()
+        result: Made = kept[1]
+        return result
 
     def _groups(self) -> list[list[int]]:
-        """Records of like length. One with an initial state of its own runs alone."""
-        most = 1 if self.unknowns.state_places else _BATCH_RECORDS
+        """Records of like length."""
         groups: list[list[int]] = []
         longest = 0
         for k in sorted(range(len(self.records)), key=lambda k: -len(self.records[k])):
-            if not groups or len(groups[-1]) == most or 2 * len(self.records[k]) + 32 < longest:
+            is_short = 2 * len(self.records[k]) + 32 < longest
+            if not groups or len(groups[-1]) == _BATCH_RECORDS or is_short:
                 groups.append([])
                 longest = len(self.records[k])
             groups[-1].append(k)
         return groups
 
-    def _simulate(self, theta: Floats) -> Iterator[tuple[Batch, Floats]]:
-        params = self.unknowns.params(theta)
-        for batch in self.batches:
-            state = self.unknowns.state(theta, batch.members[0])
-            yield batch, floats(self.module.run(params, batch.u, state, lengths=batch.ragged)[0])
+    def simulate(self, theta: Floats) -> list[tuple[Batch, Floats]]:
+        def run(batch: Batch) -> Floats:
+            self.check()
+            params, states = self.unknowns.params(theta), self.unknowns.states(theta, batch.members)
+            return floats(self.module.run(params, batch.u, states, lengths=batch.ragged)[0])
+
+        return list(self.remembered("run", theta, lambda: [(b, run(b)) for b in self.batches]))
 
     def predictions(self, theta: Floats) -> list[Floats]:
         """One array for each record, in their order."""
         found = {
             k: prediction[row, : batch.lengths[row]]
-            for batch, prediction in self._simulate(theta)
+            for batch, prediction in self.simulate(theta)
             for row, k in enumerate(batch.members)
         }
         return [found[k] for k in range(len(self.records))]
 
-    def penalty(self, theta: Floats) -> float:
-        return float(self.decay @ np.square(theta))
+    def losses(self, theta: Floats) -> Floats:
+        """The total loss of each record (rows) and output (columns)."""
 
-    def mean_loss(self, theta: Floats) -> float:
-        return sum(self.loss.total(y, batch.y) for batch, y in self._simulate(theta)) / self.count
+        def totals() -> Floats:
+            result = np.empty((len(self.records), len(self.counts)))
+            for batch, y in self.simulate(theta):
+                result[batch.members] = self.loss.totals(y, batch.y, batch.weight)
+            return result
+
+        return self.remembered("losses", theta, totals)
+
+    def penalty(self, theta: Floats) -> float:
+        return float(np.square(np.sqrt(self.decay) * theta).sum())
 
     def cost(self, theta: Floats) -> float:
-        return self.mean_loss(theta) + self.penalty(theta)
+        return float(self.losses(theta).sum()) / self.count + self.penalty(theta)
+
+    @cached_property
+    def sizes(self) -> Floats:
+        """For each output, the total squared error of predicting 0."""
+        squared = replace(self.loss, is_squared=True)
+        totals = (squared.totals(np.zeros(b.y.shape), b.y, b.weight) for b in self.batches)
+        return floats(np.concatenate(list(totals)).sum(axis=0))
+
+    @property
+    def size(self) -> float:
+        return float(self.sizes.sum()) / self.count
+
+    @property
+    def floor(self) -> float:
+        """The cost that the rounding of the outputs explains."""
+        return max((4 * self.precision) ** 2 * self.size, 1e-300) if self.loss.is_squared else 1e-9
+
+    def misfits(self, theta: Floats) -> Floats:
+        """For each output, minus twice the log-likelihood, but for a constant. With squared
+        errors each output has a variance of its own, so its units only shift this."""
+        totals = self.losses(theta).sum(axis=0)
+        if not self.loss.is_squared:
+            return floats(totals)
+        totals = np.maximum(totals, (100 * self.precision) ** 2 * self.sizes)  # exact fits tie
+        return floats(self.counts * np.log(np.maximum(totals / np.maximum(self.counts, 1), 1e-300)))
+
+    def balanced_loss(self, theta: Floats) -> float:
+        """The mean loss. For squared errors, the geometric mean of the outputs' means."""
+        mean = float(self.misfits(theta).sum()) / self.count
+        return float(np.exp(mean)) if self.loss.is_squared else mean
 
     def rmse(self, theta: Floats) -> list[float]:
         measured = np.concatenate([record.y for record in self.records])
@@ -138,60 +212,69 @@ class Problem:
 
         `carried` is the state in which an earlier window ended, or None at the start.
         """
-        unknowns, record = self.unknowns, batch.members[0]
-        state = unknowns.state(theta, record) if carried is None else carried
+        self.check()
+        unknowns = self.unknowns
+        state = unknowns.states(theta, batch.members) if carried is None else carried
         y, last, pullback = self.module.vjp(
             unknowns.params(theta), batch.u, state, lengths=batch.ragged
         )
-        residual, factor = self.loss.whiten(floats(y), batch.y)
+        residual, factor = self.loss.whiten(floats(y), batch.y, batch.weight)
         dparams, _, dstate = pullback(2 * factor * residual)
         for name, where in unknowns.free.items():
             gradient[where] += floats(dparams[name]).ravel()
         if unknowns.state_places and carried is None:
-            gradient[unknowns.of_state(record)] += floats(dstate)[unknowns.state_places]
-        return self.loss.total(floats(y), batch.y), last
+            unknowns.own(gradient)[batch.members] += floats(dstate)[:, unknowns.state_places]
+        return float(self.loss.totals(floats(y), batch.y, batch.weight).sum()), last
 
-    def blocks(self, theta: Floats, numbers: int = _BLOCK_NUMBERS) -> Iterator[Block]:
-        """The Jacobian, about `numbers` at a time, so that memory does not grow with T."""
+    def blocks(self, theta: Floats, *, unbroken: bool = False) -> Iterator[Block]:
+        """The Jacobian in pieces, so that memory does not grow with T. Nobody may change them.
+
+        Batches are cut in time, which leaves the module's threads their sequences. If `unbroken`,
+        they are cut between records where that is enough.
+        """
+        width = self.unknowns.width
+        numbers = width * sum(batch.y.size for batch in self.batches)
+        rows = max(_BLOCK_NUMBERS // width, _LEAST_UNBROKEN_ROWS if unbroken else _LEAST_ROWS)
+        if numbers <= (_KEPT_NUMBERS if width > FEW_UNKNOWNS else _BLOCK_NUMBERS):
+            yield from self.remembered(
+                "jacobian",
+                theta,
+                lambda: [each for b in self.batches for each in self._blocks(theta, b, b.y.size)],
+            )
+            return
+        for batch in self.batches:
+            records = max(rows // batch.y[0].size, 1) if unbroken else len(batch.members)
+            for first in range(0, len(batch.members), records):
+                yield from self._blocks(theta, batch.part(slice(first, first + records)), rows)
+
+    def _blocks(self, theta: Floats, batch: Batch, rows: int) -> Iterator[Block]:
         unknowns = self.unknowns
         params, count = unknowns.params(theta), unknowns.parameter_count
-        wrt, wrt_state = list(unknowns.free), bool(unknowns.state_places)
         kept = [*range(count), *(count + place for place in unknowns.state_places)]
-        rows = max(numbers // max(len(kept), 1), 1024)
-        for batch in self.batches:
-            state, sensitivity = unknowns.state(theta, batch.members[0]), None
-            columns = (
-                np.r_[:count, unknowns.of_state(batch.members[0])] if wrt_state else slice(None)
+        state, sensitivity = unknowns.states(theta, batch.members), None
+        steps = max(rows // batch.y[:, 0].size, 1)
+        for first in range(0, batch.u.shape[1], steps):
+            self.check()
+            window = batch.during(first, first + steps)
+            y, state, jacobian, sensitivity = self.module.jacobian(
+                params,
+                window.u,
+                state,
+                sensitivity=sensitivity,
+                wrt=list(unknowns.free),
+                wrt_state=bool(unknowns.state_places),
+                lengths=window.ragged,
             )
-            steps = max(rows // batch.y[:, 0].size, 1)
-            for first in range(0, batch.u.shape[1], steps):
-                window = batch.during(first, first + steps)
-                y, state, jacobian, sensitivity = self.module.jacobian(
-                    params,
-                    window.u,
-                    state,
-                    sensitivity=sensitivity,
-                    wrt=wrt,
-                    wrt_state=wrt_state,
-                    lengths=window.ragged,
-                )
-                if jacobian.shape[-1] > len(kept):
-                    jacobian = jacobian[..., kept]
-                yield Block(window, floats(y), floats(jacobian), columns)
-
-    def normal_equations(self, theta: Floats) -> tuple[Floats, Floats]:
-        """g and H such that a step d changes the cost by about 2 g'd + d'Hd."""
-        gradient, curvature = np.zeros(len(theta)), np.zeros((len(theta), len(theta)))
-        for block in self.blocks(theta):
-            residual, factor = (
-                each.ravel() for each in self.loss.whiten(block.prediction, block.batch.y)
-            )
-            rows = block.jacobian.reshape(len(factor), -1)
+            jacobian = floats(jacobian[..., kept] if jacobian.shape[-1] > len(kept) else jacobian)
+            residual, factor = self.loss.whiten(floats(y), window.y, window.weight)
             if not (factor == 1).all():
-                scored = np.flatnonzero(factor)
-                rows, residual = rows[scored] * factor[scored, None], residual[scored]
-            gradient[block.columns] += residual @ rows
-            block.add(rows.T @ rows, to=curvature)
-        curvature /= self.count
-        curvature.flat[:: len(theta) + 1] += self.decay
-        return gradient / self.count + self.decay * theta, curvature
+                jacobian = jacobian * factor[..., None]
+                jacobian[factor == 0] = 0
+            yield Block(window, first, residual, factor, jacobian)
+
+
+def _without_weightless(record: Record) -> Record:
+    """A sample of weight 0 is not scored, and so counts nowhere."""
+    if record.weight is None:
+        return record
+    return replace(record, y=np.where(record.weight > 0, record.y, np.nan))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -47,13 +47,19 @@ class Recipe:
         return read_model(self.source, f"{self.name}.nsm", dict(self.settings))
 
     def module(self) -> Module:
-        with _GENERATING:
-            return _generate(self)
+        return _generated(self, _generate)
 
     def forced(self) -> tuple[Module, tuple[int, ...]]:
         """The module that can be fed its outputs, and the columns of `y` that it takes."""
-        with _GENERATING:
-            return _generate_forced(self)
+        result: tuple[Module, tuple[int, ...]] = _generated(self, _generate_forced)
+        return result
+
+
+@lru_cache(maxsize=64)
+def _generated(recipe: Recipe, generate: Callable[[Recipe], Any]) -> Any:
+    """Threads generate one at a time, but none waits for a module that exists."""
+    with _GENERATING:
+        return generate(recipe)
 
 
 @lru_cache(maxsize=64)

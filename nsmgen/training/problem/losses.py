@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nsmgen.support.errors import UserError
-from nsmgen.training.problem.interface import Floats, Module, column_names, width
+from nsmgen.training.problem.interface import Floats, Module, column_names, floats, width
 from nsmgen.training.problem.options import check_choice
 
 _LEAST_PROBABILITY = 1e-12
@@ -28,8 +28,7 @@ class Loss:
 
     @staticmethod
     def of(module: Module, name: str, weight: Mapping[str, float]) -> Loss:
-        columns = column_names(module, module.OUTPUTS)
-        places = {column: slice(k, k + 1) for k, column in enumerate(columns)} | module.OUTPUTS
+        places = output_places(module)
         weights = np.ones(width(module.OUTPUTS))
         for output, share in weight.items():
             check_choice("output", output, places)
@@ -50,30 +49,39 @@ class Loss:
     def scored(self, target: Floats) -> NDArray[np.bool_]:
         return ~np.isnan(target) & (self.weights > 0)
 
-    def count(self, target: Floats) -> float:
-        """How many values are scored. A choice among classes is one."""
-        return float(self.scored(target).reshape(-1, len(self.classes)).sum(0) @ (1 / self.classes))
+    def counts(self, target: Floats) -> Floats:
+        """How many values of each output are scored. A choice among classes is one in all."""
+        return floats(self.scored(target).reshape(-1, len(self.classes)).sum(0) / self.classes)
 
-    def total(self, prediction: Floats, target: Floats) -> float:
-        """Infinite where a scored prediction is not a number, or not a probability."""
+    def totals(self, prediction: Floats, target: Floats, weight: Floats | None) -> Floats:
+        """Summed over time. Infinite where a prediction is not a number, or not a probability."""
         if self.is_squared:
             each = np.square(prediction - target)
         else:
             each = _divergence(target, prediction)
             each += np.where(self.classes > 1, 0, _divergence(1 - target, 1 - prediction))
             each[(prediction < 0) | (prediction > 1)] = np.inf
-        total = float(np.where(self.scored(target), each * self.weights, 0).sum())
-        return np.inf if np.isnan(total) else total
+        each *= self.weights if weight is None else self.weights * weight
+        totals = np.where(self.scored(target), each, 0).sum(axis=-2)
+        return np.where(np.isnan(totals), np.inf, totals)
 
-    def whiten(self, prediction: Floats, target: Floats) -> tuple[Floats, Floats]:
-        """Residuals r and factors f, 0 where unscored. The total's slope is 2 f r, and its
+    def whiten(
+        self, prediction: Floats, target: Floats, weight: Floats | None = None
+    ) -> tuple[Floats, Floats]:
+        """Residuals r and factors f, 0 where unscored. The total's derivative is 2 f r, and its
         expected curvature 2 f^2, so every loss is a least-squares problem in f J and r."""
-        factor = np.sqrt(self.weights)
+        factor = np.sqrt(self.weights if weight is None else self.weights * weight)
         if not self.is_squared:
             variance = prediction * np.where(self.classes > 1, 1, 1 - prediction)
             factor = factor / np.sqrt(np.maximum(variance, _LEAST_PROBABILITY))
         scored = self.scored(target)
         return np.where(scored, factor * (prediction - target), 0), np.where(scored, factor, 0)
+
+
+def output_places(module: Module) -> dict[str, slice]:
+    """The columns of `y` that each output, and each element of one, takes."""
+    columns = column_names(module, module.OUTPUTS)
+    return {**{column: slice(k, k + 1) for k, column in enumerate(columns)}, **module.OUTPUTS}
 
 
 def _divergence(target: Floats, probability: Floats) -> Floats:

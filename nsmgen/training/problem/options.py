@@ -13,6 +13,7 @@ METHODS = ("lm", "bfgs", "adam", *ON_LINE)
 MODES = ("undirected", "semi-directed", "directed")
 LOSSES = ("squared", "cross-entropy")
 CRITERIA = ("validation", "aic", "bic")
+ERRORS = ("robust", "classical")
 
 
 class FitError(UserError):
@@ -49,6 +50,7 @@ class Options:
     batch_size: int = 32
     truncate: int = 128
     forgetting: float = 1
+    errors: str = "robust"
     progress: bool = False
 
     def __post_init__(self) -> None:
@@ -56,6 +58,7 @@ class Options:
         check_choice("mode", self.mode, MODES)
         check_choice("loss", self.loss, LOSSES)
         check_choice("criterion", self.criterion or "bic", CRITERIA)
+        check_choice("kind of standard errors", self.errors, ERRORS)
         for name in ("horizon", "starts", "jobs", "batch_size", "truncate"):
             check_count(name, getattr(self, name), 1)
         for name in ("seed", "iterations"):

@@ -26,6 +26,7 @@ class Record:
     rows: range | None = None
     lines: Lines = ()  # of the file, for each of its rows
     spacing: Spacing | None = None  # where the data have a time column
+    weight: Floats | None = None  # of each value of y
 
     def __len__(self) -> int:
         return len(self.u)
@@ -36,7 +37,8 @@ class Record:
         return f"row {row} of {self.name}{line}" if self.name else f"row {row}"
 
     def head(self, steps: int) -> Record:
-        return replace(self, u=self.u[:steps], y=self.y[:steps])
+        weight = None if self.weight is None else self.weight[:steps]
+        return replace(self, u=self.u[:steps], y=self.y[:steps], weight=weight)
 
 
 def as_records(module: Module, u: Any, y: Any) -> list[Record]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
-from math import prod
 
 import numpy as np
 
@@ -14,13 +13,18 @@ from nsmgen.training.methods.monitor import Stop, interrupted
 from nsmgen.training.methods.selection import Candidate, criterion
 from nsmgen.training.methods.simulation import free_running
 from nsmgen.training.problem.cost import Problem
+from nsmgen.training.problem.integration import finer
 from nsmgen.training.problem.interface import Floats, column_names, element_names
+from nsmgen.training.problem.losses import rmse
+from nsmgen.training.problem.modes import Mode
 from nsmgen.training.problem.options import ON_LINE
 from nsmgen.training.problem.scaling import Scaling
 from nsmgen.training.problem.uncertainty import MOST_UNKNOWNS, Uncertainty, assess
+from nsmgen.training.problem.unknowns import net_weights
 from nsmgen.training.results.report import MOST_ELEMENTS, Outcome, Report
 
-_FEW_WEIGHTS = 12
+_STATE = "the initial state"
+_IS_MINIMUM = {"converged": True, "already at a minimum": True, "plateau": False, "stalled": False}
 
 
 def review(
@@ -43,20 +47,27 @@ def review(
         if not (found := each.result):
             return Outcome(each.settings, error=each.error)
         errors = in_units(found.errors)
-        return Outcome(each.settings, len(found.theta), errors, found.scores, found.stopped)
+        return Outcome(each.settings, len(found.theta), errors, each.scores, found.stopped)
 
     held_out = free_run = uncertainty = None
+    step_notes = []
     with np.errstate(all="ignore"), suppress(KeyboardInterrupt):  # the model matters more
         held_out = in_units(attempt.held_out.rmse(theta)) if attempt.held_out else None
         if attempt.mode.horizon or module.MEASURES:
             free_run = in_units(_free_run_rmse(attempt, theta))
-        if not was_interrupted and not (result.method in ON_LINE and options.forgetting < 1):
-            uncertainty = assess(problem, theta)
+        if not was_interrupted:
+            forgets = result.method in ON_LINE and options.forgetting < 1
+            if unknowns.width <= MOST_UNKNOWNS and not forgets:
+                is_minimum = _IS_MINIMUM.get(result.stopped)
+                uncertainty = assess(problem, theta, options.errors, is_minimum)
+            step_notes = _step_notes(attempt, theta)
     labels = _labels(attempt)
-    weights = _weights(attempt)
+    weights = net_weights(module)
     states = [unknowns.state(theta, k) for k in range(len(problem.records))]
     stop = interrupted() if was_interrupted else Stop(result.stopped, result.reason)
-    errors = {} if not uncertainty else unknowns.params(uncertainty.errors)
+    errors = {}
+    if uncertainty and uncertainty.errors is not None:
+        errors = unknowns.params(uncertainty.errors)
     return Report(
         name=module.NAME,
         method=result.method,
@@ -86,7 +97,9 @@ def review(
         or None,
         notes=[
             *notes,
+            *step_notes,
             *_failure_notes(attempt, result),
+            *_balance_notes(attempt, result),
             *_search_notes(ranked[0], everyone),
             *(_rival_notes(ranked) if criterion(options) == "validation" else []),
             *_identifiability_notes(attempt, uncertainty, labels, weights),
@@ -107,34 +120,15 @@ def _free_run_rmse(attempt: Attempt, theta: Floats) -> list[float]:
     return Problem(mode.module, records, attempt.unknowns, attempt.problem.loss).rmse(theta)
 
 
-def _weights(attempt: Attempt) -> list[str]:
-    """The parameters that are a net's weights, whose single values tell nobody anything.
-
-    They are drawn at random, or share their letter with some that are, and they are many.
-    """
-    module = attempt.mode.own
-    drawn = {
-        name: prod(shape) for name, shape in module.PARAMS.items() if name not in module.STARTS
-    }
-    if sum(drawn.values()) <= _FEW_WEIGHTS:
-        return []
-    letters = tuple(name[: name.index("_") + 1] for name in drawn if "_" in name)
-    return [
-        name
-        for name, shape in module.PARAMS.items()
-        if drawn.get(name, 0) > 1 or (name.startswith(letters) and (shape or name in drawn))
-    ]
-
-
 def _labels(attempt: Attempt) -> list[str]:
     """A name for each unknown. The elements of a weight or of a large array share its name."""
-    module, unknowns, weights = attempt.mode.own, attempt.unknowns, _weights(attempt)
+    module, unknowns, weights = attempt.mode.own, attempt.unknowns, net_weights(attempt.mode.own)
     labels = []
     for name in unknowns.free:
         size = unknowns.held[name].size
         is_lumped = name in weights or size > MOST_ELEMENTS
         labels += [name] * size if is_lumped else element_names(name, module.PARAMS[name])
-    return labels + ["the initial state"] * (len(unknowns) - len(labels))
+    return labels + [_STATE] * (len(unknowns) - len(labels))
 
 
 def _names(group: list[int], labels: list[str]) -> list[str]:
@@ -146,7 +140,7 @@ def _failure_notes(attempt: Attempt, result: Result) -> list[str]:
     problem, module, options = attempt.problem, attempt.mode.own, attempt.task.options
     measured = np.concatenate([record.y for record in problem.records]).T
     advice = "; check the columns and the start" + ", and scale a net's signals" * (
-        bool(_weights(attempt)) and not options.scale
+        bool(net_weights(module)) and not options.scale
     )
     notes = [
         f"{name} is fitted no better than by its mean{advice}"
@@ -159,11 +153,63 @@ def _failure_notes(attempt: Attempt, result: Result) -> list[str]:
         )
         if weight and error > 0 and error > 0.99 * np.nanstd(values) > 0
     ]
+    if result.was_tamed:
+        notes.append(
+            "the initial values gave outputs vastly larger than the data, so the fit began from "
+            "rescaled ones"
+        )
     if result.method in ON_LINE and options.forgetting == 1:
         with np.errstate(all="ignore"):
             if result.cost > 1.1 * problem.cost(attempt.unknowns.start):
                 notes.append("the start fitted these data better than the on-line method's result")
     return notes
+
+
+def _step_notes(attempt: Attempt, theta: Floats) -> list[str]:
+    """The parameters make up for an integrator's error, so the residuals do not show it. It can
+    move them by a standard error once its sum of squares exceeds the residuals' variance."""
+    problem, module = attempt.problem, attempt.mode.own
+    if not (found := finer(module)):
+        return []
+    twin = Mode.of(found[0], attempt.mode.horizon).module
+    predicted = np.concatenate(problem.predictions(theta))
+    again = Problem(twin, problem.records, attempt.unknowns, problem.loss).predictions(theta)
+    measured = np.concatenate([record.y for record in problem.records])
+    scored, notes = problem.loss.scored(measured), []
+    for k, name in enumerate(column_names(module, module.OUTPUTS)):
+        if not (rows := scored[:, k]).any():
+            continue
+        [change] = rmse(np.concatenate(again)[rows, k, None], predicted[rows, k, None])
+        [error] = rmse(predicted[rows, k, None], measured[rows, k, None])
+        spread = max(measured[rows, k].std(), predicted[rows, k].std())
+        rounding = 100 * problem.precision * np.abs(predicted[rows, k]).max()
+        if change > max(error / np.sqrt(rows.sum()), 1e-4 * spread, rounding):
+            notes.append(
+                f"the integrator's step is too coarse for these values: a shorter one moves {name} "
+                f"by {100 * change / spread:.2g}% of its spread, and the parameters make up for "
+                f"that; write `substeps {2 * found[1]}` in the `integrate` line, and fit again"
+            )
+    return notes[:1]
+
+
+def _balance_notes(attempt: Attempt, result: Result) -> list[str]:
+    """Least squares serves the output with the largest errors first."""
+    problem, module = attempt.problem, attempt.mode.own
+    with np.errstate(all="ignore"):
+        totals = problem.losses(result.theta).sum(axis=0)
+        is_exact = totals <= problem.precision * problem.sizes
+        means = np.where(is_exact, np.nan, totals / problem.counts)
+    if not problem.loss.is_squared or attempt.task.options.weight or np.isnan(means).all():
+        return []
+    most, least = np.nanargmax(means), np.nanargmin(means)
+    if means[most] < 1e4 * means[least]:
+        return []
+    names = column_names(module, module.OUTPUTS)
+    return [
+        f"the errors of {names[most]} outweigh those of {names[least]}, and so decide any "
+        f"parameter that both depend on; a weight of {means[least] / means[most]:.1g} for "
+        f"{names[most]} evens them"
+    ]
 
 
 def _search_notes(winner: Candidate, everyone: list[Candidate]) -> list[str]:
@@ -186,7 +232,7 @@ def _rival_notes(ranked: list[Candidate]) -> list[str]:
         "within 2% of this loss on the held-out data"
         for settings, result in others
         if len(result.theta) < len(best[1].theta)
-        and result.scores["validation"] <= 1.02 * best[1].scores["validation"]
+        and (result.validation or 0) <= 1.02 * (best[1].validation or 0)
     ]
 
 
@@ -194,9 +240,14 @@ def _identifiability_notes(
     attempt: Attempt, found: Uncertainty | None, labels: list[str], weights: list[str]
 ) -> list[str]:
     if not found:
-        is_large = len(attempt.unknowns) > MOST_UNKNOWNS
+        is_large = attempt.unknowns.width > MOST_UNKNOWNS
         return [f"standard errors are left out above {MOST_UNKNOWNS} unknowns"] * is_large
     notes = []
+    if found.errors is None and set(attempt.unknowns.free) - set(weights):
+        notes.append(
+            "there are no standard errors, because the fit ended away from a minimum"
+            + "; go on from this model with the method lm" * (attempt.method != "lm")
+        )
     if attempt.problem.count <= len(labels):
         notes.append(f"there are {len(labels)} unknowns and only {attempt.problem.count} values")
     if found.idle:
@@ -205,7 +256,9 @@ def _identifiability_notes(
             "these data, so the fit says nothing there"
         )
     groups = {tuple(_names(group, labels)): None for group in found.confounded}
-    named = [group for group in groups if not set(group) <= set(weights)]
+    named = [
+        group for group in groups if not set(group) <= {*weights, _STATE} or group == (_STATE,)
+    ]
     for group in named:
         notes.append(
             f"the data cannot tell {', '.join(group)} apart: they can change together with no "
