@@ -83,6 +83,8 @@ FUNCTIONS = BUILT_INS | OPERATORS
 
 def evaluate(function: str, *arguments: float) -> float:
     """The function's value, as a generated module would compute it: never an exception."""
+    if function == "-":  # many specs need no more than this, and NumPy is slow to import
+        return -float(arguments[0])
     import numpy as np
 
     code = FUNCTIONS[function].numpy.format(a="a", b="b", c="c")

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from nsmgen.backends.c.loops import LoopPrinter
 from nsmgen.backends.c.storage import Storage
 from nsmgen.backends.c.tiles import VECTOR_CODE, cost
@@ -30,7 +28,7 @@ def schedule_of(machine: Machine) -> Schedule:
 
 
 def render(model: Model, machine: Machine, dtype: str) -> str:
-    lanes = 64 // np.dtype(dtype).itemsize
+    lanes = 16 if dtype == "float32" else 8
     step, schedule = machine.step, schedule_of(machine)
     outputs = [element.array for element in machine.outputs.values()]
     blocks = {

@@ -8,8 +8,6 @@ mostly from `definitions`.
 import math
 from collections.abc import Callable, Iterator
 
-import numpy as np
-
 from nsmgen.model.functions import COMPARISONS
 from nsmgen.program.nodes import Block, Element, Operation, Scalar, statements
 
@@ -19,8 +17,12 @@ INFIX = {"+": ADD, "*": MULTIPLY, "/": MULTIPLY} | dict.fromkeys(COMPARISONS, CO
 
 def c_number(value: float, dtype: str) -> str:
     """A literal of exactly the dtype, so that nothing is promoted to double."""
-    with np.errstate(over="ignore"):
-        rounded = np.dtype(dtype).type(value)
+    rounded = value
+    if dtype == "float32":
+        import numpy as np  # slow to import, and nothing else in generating C needs it
+
+        with np.errstate(over="ignore"):
+            rounded = np.float32(value)  # type: ignore[assignment]
     if math.isnan(rounded):
         return "NSM_NAN"
     if math.isinf(rounded):
