@@ -29,7 +29,7 @@ from nsmgen.model.nodes import (
     children,
     reads,
 )
-from nsmgen.model.timing import same_step_reads, signal_reads
+from nsmgen.model.timing import reachable, same_step_reads, signal_reads
 
 STEPS = 4  # a sample that is still on its way after these gets the benefit of the doubt
 
@@ -81,11 +81,7 @@ class _Start:
             for name in names | ({target} if equation.differential else set()):
                 sources[target].add(name)
                 readers[name].add(target)
-        reached, waiting = set(), list(self.inputs)
-        while waiting:
-            if (name := waiting.pop()) not in reached:
-                reached.add(name)
-                waiting += readers[name]
+        reached = reachable(self.inputs, ((a, b) for a in readers for b in readers[a]))
         waiting = list(reached)
         while waiting:  # peel off what nothing feeds, or what feeds nothing
             name = waiting.pop()

@@ -1,5 +1,6 @@
 """What a Model's delays imply: how much of each signal is stored, and what one step reads."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from nsmgen.model.nodes import Equation, Model, Read, reads
@@ -47,3 +48,16 @@ def same_step_reads(model: Model) -> dict[str, list[str]]:
             if newest == 0 and read.name != equation.target:
                 needs[equation.target][read.name] = None
     return {name: list(others) for name, others in needs.items()}
+
+
+def reachable(starts: Iterable[str], links: Iterable[tuple[str, str]]) -> set[str]:
+    """The starts, and every name to which links lead from them."""
+    following = defaultdict(list)
+    for first, second in links:
+        following[first].append(second)
+    found, waiting = set(), list(starts)
+    while waiting:
+        if (name := waiting.pop()) not in found:
+            found.add(name)
+            waiting += following[name]
+    return found

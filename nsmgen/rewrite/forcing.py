@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import prod
 
+from nsmgen.model.editing import unused_name
 from nsmgen.model.nodes import (
     NOWHERE,
     Add,
@@ -91,14 +92,6 @@ def force(model: Model) -> Forced:
         inits=(*model.inits, *(_never(due[each.name], each) for each in signals)),
     )
     return Forced(rewritten, tuple(column for each in signals for column in columns[each.name]))
-
-
-def unused_name(model: Model, name: str) -> str:
-    declared = model.sizes, model.constants, model.parameters, model.signals, model.definitions
-    taken = {each.name for kind in declared for each in kind}
-    while name in taken:
-        name += "0"
-    return name
 
 
 def _measured_elements(model: Model) -> dict[str, list[int]]:

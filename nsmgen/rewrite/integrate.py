@@ -27,7 +27,7 @@ from nsmgen.model.nodes import (
     Sum,
     map_children,
 )
-from nsmgen.model.timing import signal_reads, stored_depths
+from nsmgen.model.timing import reachable, signal_reads, stored_depths
 from nsmgen.model.whole import ONE, ZERO, Range, extremes
 
 
@@ -268,12 +268,7 @@ class _Integrator:
 
 
 def _reachable(starts: Iterable[str], edges: Mapping[str, set[str]]) -> set[str]:
-    found, waiting = set(), list(starts)
-    while waiting:
-        if (name := waiting.pop()) not in found:
-            found.add(name)
-            waiting += edges.get(name, ())
-    return found
+    return reachable(starts, ((name, other) for name in edges for other in edges[name]))
 
 
 def _missing(measurement: Read) -> Expression:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from math import prod
 
+from nsmgen.model.editing import unused_name
 from nsmgen.model.nodes import (
     NOWHERE,
     Add,
@@ -21,7 +22,6 @@ from nsmgen.model.nodes import (
 )
 from nsmgen.model.timing import stored_depths
 from nsmgen.model.whole import ONE, Range, Whole
-from nsmgen.rewrite.forcing import unused_name
 from nsmgen.rewrite.integrate import integrate
 
 

@@ -6,13 +6,13 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from nsmgen.model.nodes import Call, Expression, Init, Model, Read
+from nsmgen.model.algebra import Condition
+from nsmgen.model.nodes import Call, Expression, Init, Model, Read, walk
 from nsmgen.model.text import WIDTH, Binding, Printer, aligned
 from nsmgen.model.whole import ONE, Range, Whole
-from nsmgen.show.calculus import Condition, Marked
 from nsmgen.show.gradients import EVERY_STEP, TIME, Derivation, Line, derive
 from nsmgen.show.latex import LatexPrinter, Row, document, environment
-from nsmgen.show.steps import nodes
+from nsmgen.show.notation import Marked
 
 
 @dataclass(frozen=True)
@@ -64,10 +64,12 @@ class _TextPage(Printer):
 
     def sections(self) -> dict[str, list[Paragraph]]:
         model, derivation = self.model, self.derivation
-        functions = (*model.definitions, *derivation.slopes)
+        functions = (*model.definitions, *derivation.functions)
         forward = [
             Paragraph("At each step:", [self.sides(each) for each in model.equations]),
-            Paragraph("The functions and their slopes:", [*map(self.definition_sides, functions)]),
+            Paragraph(
+                "The functions and their derivatives:", [*map(self.definition_sides, functions)]
+            ),
             Paragraph(
                 "Before the start signals are 0, or as follows. A later line overrides an earlier.",
                 [self.init_sides(init) for init in model.inits],
@@ -101,13 +103,13 @@ class _TextPage(Printer):
         output = next(s.name for s in self.model.signals if s.role == "output")
         adjoint, seed = (self.read(Marked(output, mark=mark)) for mark in ("adjoint", "seed"))
         prose = (
-            f"From the last step to the first. For a cost ${self.cost}$ with the direct slope "
+            f"From the last step to the first. For a cost ${self.cost}$ with the direct derivative "
             f"${seed}$, ${adjoint}$ is its total derivative by ${self.read(Read(output))}$, and "
             "likewise for every signal. On the right, that of a value which no step computes is 0"
         )
         if any(signal.measures for signal in self.model.signals):
             prose += ", unless it is a measurement. Measurements before the start are missing"
-        if any(_is_condition(node) for line in lines for node in nodes(line.body)):
+        if any(_is_condition(node) for line in lines for node in walk(line.body)):
             prose += ". A condition in brackets is 1 if true and else 0, and 0 times anything is 0"
         return prose + "."
 

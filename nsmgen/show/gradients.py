@@ -10,6 +10,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from nsmgen.model.algebra import NOTHING, UNIT, Condition, negated, product, summed, total
+from nsmgen.model.editing import fresh_index, substitute
 from nsmgen.model.nodes import (
     Add,
     Apply,
@@ -27,21 +29,7 @@ from nsmgen.model.nodes import (
 )
 from nsmgen.model.whole import ONE, ZERO, Range, Whole
 from nsmgen.rewrite.integrate import integrate
-from nsmgen.show.calculus import (
-    NOTHING,
-    UNIT,
-    Condition,
-    Marked,
-    collected,
-    differential,
-    fresh_index,
-    marked,
-    negated,
-    product,
-    substitute,
-    summed,
-    total,
-)
+from nsmgen.show.notation import Marked, OnPaper, collected, marked
 from nsmgen.show.steps import Steps, small_steps
 
 TIME, FOREVER = Whole.of("t"), Whole.of("∞")
@@ -60,7 +48,7 @@ class Line:
 @dataclass(frozen=True)
 class Derivation:
     steps: Steps
-    slopes: tuple[Definition, ...]
+    functions: tuple[Definition, ...]
     adjoints: tuple[Line, ...]
     gradients: tuple[Line, ...]
     tangents: tuple[Line, ...]
@@ -82,14 +70,7 @@ def derive(model: Model) -> Derivation:
     model = steps.model
     parameters = {each.name for each in model.parameters}
 
-    def changes(names: set[str], body: Expression, result: Read | None = None) -> Expression:
-        def leaf(node: Read | Argument) -> Expression:
-            is_active = isinstance(node, Read) and node.name in names
-            return marked(node, "tangent") if isinstance(node, Read) and is_active else NOTHING
-
-        return differential(body, leaf, result)
-
-    inits = [replace(init, body=changes(parameters, init.body)) for init in model.inits]
+    inits = [replace(init, body=OnPaper(parameters).change(init.body)) for init in model.inits]
     learned = {init.target for init in inits if init.body != NOTHING}
     everything = parameters | model.signal.keys()
     given = {s.name for s in model.signals if s.role == "input" and not s.measures}
@@ -109,9 +90,9 @@ def derive(model: Model) -> Derivation:
     for equation in model.equations:
         delay = -ONE if model.signal[equation.target].ahead else ZERO
         target = Read(equation.target, equation.subscripts, delay)
-        body = collected(changes(active, equation.body, target))
+        body = collected(OnPaper(active).change(equation.body, target))
         tangents.append(Line(marked(target, "tangent"), equation.ranges, body))
-        body = changes(everything, equation.body, target)
+        body = OnPaper(everything).change(equation.body, target)
         gatherer.transpose(body, equation.ranges, (marked(target, "adjoint"),))
     for place, init in enumerate(inits):
         gatherer.transpose_init(init, inits[place + 1 :])
@@ -120,7 +101,7 @@ def derive(model: Model) -> Derivation:
     inputs = [signal.name for signal in model.signals if signal.role == "input"]
     return Derivation(
         steps,
-        tuple(map(_slope, model.definitions)),
+        tuple(map(_derivative, model.definitions)),
         tuple(map(gatherer.adjoint, computed + inputs)),
         tuple(gatherer.adjoint(each.name) for each in model.parameters),
         tuple(tangents),
@@ -128,11 +109,9 @@ def derive(model: Model) -> Derivation:
     )
 
 
-def _slope(definition: Definition) -> Definition:
+def _derivative(definition: Definition) -> Definition:
     value = Apply(definition.name, (Argument(definition.arguments[0]),))
-    body = differential(
-        definition.body, lambda leaf: UNIT if isinstance(leaf, Argument) else NOTHING, value
-    )
+    body = OnPaper().change(definition.body, value)
     return Definition(f"{definition.name}'", definition.arguments, body)
 
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from graphlib import TopologicalSorter
 from itertools import count
 
+from nsmgen.model.editing import fresh_index, indices_and_sizes, substitute
 from nsmgen.model.functions import COMPARISONS
 from nsmgen.model.nodes import (
     Add,
@@ -26,13 +27,11 @@ from nsmgen.model.nodes import (
     Softmax,
     Sum,
     Weight,
-    children,
     map_children,
-    reads,
+    walk,
 )
 from nsmgen.model.timing import same_step_reads
 from nsmgen.model.whole import ONE, Range, Whole
-from nsmgen.show.calculus import fresh_index, substitute
 
 LARGEST_ARGUMENT = 4  # nodes
 
@@ -65,12 +64,6 @@ def small_steps(model: Model) -> Steps:
     return Steps(replace(model, definitions=definitions), cutter.labels)
 
 
-def nodes(node: Expression) -> Iterator[Expression]:
-    yield node
-    for child in children(node):
-        yield from nodes(child)
-
-
 class _Cutter:
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -98,7 +91,7 @@ class _Cutter:
                 isinstance(node, Apply)
                 and self.reads_parameter(self.definitions[node.function].body)
             )
-            for node in nodes(body)
+            for node in walk(body)
         )
 
     def add(self, equation: Equation) -> None:
@@ -107,7 +100,7 @@ class _Cutter:
             isinstance(body, Softmax)
             and equation.subscripts[-1:] == (body.at,)
             and ranges[-1:] == (replace(body.over, index=str(body.at)),)
-            and str(body.at) not in _indices(body.body)
+            and str(body.at) not in indices_and_sizes(body.body)
         ):
             body = self.softmax(body, ranges)
         else:
@@ -122,7 +115,9 @@ class _Cutter:
                 return self.timeless(self.expanded(function, arguments))
             case Softmax(over, body, at):
                 power = Call("exp", (body,))
-                own = substitute(power, {over.index: at}, frozenset(_indices(node) | self.declared))
+                own = substitute(
+                    power, {over.index: at}, frozenset(indices_and_sizes(node) | self.declared)
+                )
                 return Call("/", (own, Sum(over, power)))
         return node
 
@@ -140,7 +135,9 @@ class _Cutter:
             case Sum(over, body):
                 return Sum(over, self.cut(body, (*ranges, over)))
             case Softmax(over, _, at):
-                index = fresh_index("i", self.declared | _indices(node) | {r.index for r in ranges})
+                index = fresh_index(
+                    "i", self.declared | indices_and_sizes(node) | {r.index for r in ranges}
+                )
                 whole = replace(self.softmax(node, ranges), at=Whole.of(index))
                 read = self.named(whole, (*ranges, replace(over, index=index)))
                 return replace(read, subscripts=(*read.subscripts[:-1], at))
@@ -161,12 +158,12 @@ class _Cutter:
 
     def argument(self, node: Expression, ranges: tuple[Range, ...]) -> Expression:
         node = self.cut(node, ranges)
-        parts = list(nodes(node))
+        parts = list(walk(node))
         is_small = len(parts) <= LARGEST_ARGUMENT and not any(isinstance(p, Sum) for p in parts)
         return node if is_small else self.named(node, ranges)
 
     def named(self, node: Expression, ranges: tuple[Range, ...]) -> Read:
-        needed = _indices(node)
+        needed = indices_and_sizes(node)
         for over in reversed(ranges):
             needed |= over.first.names | over.last.names if over.index in needed else set()
         ranges = tuple(over for over in ranges if over.index in needed)
@@ -194,16 +191,5 @@ class _Cutter:
                     yield Weight(name, (self.target,))
 
 
-def _indices(node: Expression) -> set[str]:
-    """Every name in the subscripts, delays and ranges."""
-    wholes = [each for read, _ in reads(node) for each in (*read.subscripts, read.delay)]
-    for part in nodes(node):
-        if isinstance(part, Sum | Softmax):
-            wholes += [part.over.first, part.over.last]
-        if isinstance(part, Softmax):
-            wholes.append(part.at)
-    return {name for whole in wholes for name in whole.names}
-
-
 def _is_long(factor: Expression) -> bool:
-    return isinstance(factor, Add) and any(isinstance(part, Sum) for part in nodes(factor))
+    return isinstance(factor, Add) and any(isinstance(part, Sum) for part in walk(factor))
