@@ -1,7 +1,6 @@
 """The driver: one call a stage, from a checked Model to the text of a module."""
 
 import importlib
-import sys
 from types import ModuleType
 
 from nsmgen.model.nodes import Model
@@ -10,9 +9,6 @@ from nsmgen.program.machine import derive
 from nsmgen.program.nodes import Machine
 from nsmgen.rewrite.integrate import integrate
 from nsmgen.schedule.nodes import Schedule
-
-# Each level of a spec's nesting takes a dozen of Python's frames in the passes over expressions.
-sys.setrecursionlimit(max(sys.getrecursionlimit(), 5000))
 
 
 def to_machine(model: Model) -> Machine:

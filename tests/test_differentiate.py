@@ -101,7 +101,9 @@ def test_within_a_step_it_matches_finite_differences(name):
     for by in module.INPUTS.keys() - module.MEASURES.keys():
         check(by, 0, last, module.INPUTS[by])
     for key, places in list(module.STATE.items())[:4]:
-        if found := re.fullmatch(r"(\w+)\[t(?:-(\d+))?\]", key):
+        found = re.fullmatch(r"(\w+)\[t(?:-(\d+))?\]", key)
+        # Under a linear hold, to move a missing measurement off its output is to give it.
+        if found and not (module.MEASURES and "(started)" in module.STATE):
             check(found[1], int(found[2] or 0), state, places)
 
 

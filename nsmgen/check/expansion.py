@@ -3,7 +3,8 @@
 from nsmgen.check.scope import Scope
 from nsmgen.model.nodes import Apply, Expression, children
 from nsmgen.support.errors import Span
-from nsmgen.syntax.nesting import DEEPEST, make_room
+from nsmgen.support.recursion import recursive
+from nsmgen.syntax.nesting import DEEPEST
 from nsmgen.syntax.tree import PastLimit
 
 MOST_OPERATIONS = 20_000  # that calls add to one expression
@@ -14,6 +15,7 @@ _DEEPEST_TREE = 8 * DEEPEST  # one level of a spec's brackets can hold a call, a
 def check_expansion(scope: Scope, expression: Expression, span: Span) -> tuple[int, int]:
     """Its number of operations and its depth. Only those that calls add are limited in number."""
 
+    @recursive
     def measure(node: Expression) -> tuple[int, int, int]:
         parts = [measure(child) for child in children(node)]
         added, levels = scope.expansions[node.function] if isinstance(node, Apply) else (0, 0)
@@ -34,6 +36,5 @@ def check_expansion(scope: Scope, expression: Expression, span: Span) -> tuple[i
     if depth > _DEEPEST_TREE:
         message = f"with its functions written out, this is nested far more than {DEEPEST} deep"
         raise PastLimit(f"{message}, which is the limit", span, hint)
-    make_room(depth // 4)
     scope.expanded += added
     return written + added, depth

@@ -24,6 +24,7 @@ from nsmgen.model.functions import ALIASES, BUILT_INS
 from nsmgen.model.nodes import Add, Apply, Argument, Call, Expression, Number, Softmax, Sum
 from nsmgen.model.whole import ONE, Range
 from nsmgen.support.errors import Span
+from nsmgen.support.recursion import recursive
 from nsmgen.syntax import tree
 from nsmgen.syntax.scan import BUILT_IN_NAMES
 from nsmgen.syntax.tree import TRANSPOSE, Refusal
@@ -61,6 +62,7 @@ class Reader:
     place: Place
     arguments: Sequence[str] = ()
 
+    @recursive
     def value(self, node: tree.Node) -> Value:
         scope = self.scope
         match node:
@@ -267,6 +269,7 @@ class Reader:
             message = f"softmax takes a whole vector, but {written} is {shape_text(vector.shape)}"
             raise Refusal(message, span, "leave the subscripts out: y = softmax(z)")
 
+        @recursive
         def at(subscripts: Subscripts) -> Expression:
             with self.indices.invent() as inner:
                 return Softmax(range_of(inner[0], vector.shape[0]), vector.at(inner), subscripts[0])
@@ -293,7 +296,7 @@ class Reader:
             for each, size in zip(node.subscripts, value.shape, strict=True)
         )
         whole = replace(value, shape=(), span=node.span, weight=None, signal=None)
-        return replace(whole, at=lambda _: value.at(given))
+        return replace(whole, at=lambda _: value.spread(given))
 
     def reduction(self, node: tree.Summation | tree.SoftmaxOver) -> Value:
         if self.place not in ("equation", "init"):
@@ -301,11 +304,13 @@ class Reader:
         over, body = self.bound(node.loop, node.body)
         result = replace(body, span=node.span, weight=None, signal=None)
         if isinstance(node, tree.Summation):
-            return replace(result, at=lambda at: Sum(over, body.at(at)))
+            return replace(result, at=lambda at: Sum(over, body.spread(at)))
         if body.shape or over.first != ONE or self.indices.within(over.last):
             hint = "write softmax_j(a_j), where j runs from 1 to a size"
             raise Refusal("softmax takes a whole vector", node.span, hint)
-        return replace(result, shape=(over.last,), at=lambda at: Softmax(over, body.at(()), at[0]))
+        return replace(
+            result, shape=(over.last,), at=lambda at: Softmax(over, body.spread(()), at[0])
+        )
 
     def bound(self, loop: tree.Loop, body: tree.Node) -> tuple[Range, Value]:
         limits = self.indices.limits(loop)
@@ -318,6 +323,7 @@ class Reader:
         return self.indices.settle(index), value
 
 
+@recursive
 def _is_in_a_time(letter: str, node: tree.Node) -> bool:
     """An inner sum over the same letter has an index of its own."""
     match node:

@@ -30,6 +30,7 @@ from nsmgen.model.nodes import (
     reads,
 )
 from nsmgen.model.timing import reachable, same_step_reads, signal_reads
+from nsmgen.support.recursion import recursive
 
 STEPS = 4  # a sample that is still on its way after these gets the benefit of the doubt
 
@@ -123,6 +124,7 @@ class _Start:
         known = self.history[read.name][self.step - age :]
         return known[0] if known else Known()  # an earlier element of the signal in hand
 
+    @recursive
     def value(self, node: Expression, arguments: Mapping[str, Known]) -> Known:
         match node:
             case Number(number):

@@ -11,6 +11,7 @@ from nsmgen.check.values import refuse_bold_one
 from nsmgen.model.functions import evaluate
 from nsmgen.model.nodes import Add, Apply, Argument, Call, Expression, Number, Product, Read, Shape
 from nsmgen.support.errors import Span
+from nsmgen.support.recursion import recursive
 from nsmgen.syntax import tree
 from nsmgen.syntax.tree import Refusal
 
@@ -29,6 +30,7 @@ def known_number(
     return value, expression
 
 
+@recursive
 def value_of(
     scope: Scope, expression: Expression, arguments: Mapping[str, float] | None = None
 ) -> float | None:
@@ -75,6 +77,7 @@ def is_list(node: tree.Node) -> bool:
     return isinstance(node, tree.Brackets) and node.opener == "["
 
 
+@recursive
 def list_extents(node: tree.Node) -> tuple[int, ...]:
     """The shape of an array literal, whose rows must be alike."""
     if not (isinstance(node, tree.Brackets) and is_list(node)):
@@ -89,11 +92,12 @@ def list_extents(node: tree.Node) -> tuple[int, ...]:
 
 
 def list_elements(node: tree.Node) -> Iterator[tree.Node]:
-    if isinstance(node, tree.Brackets) and is_list(node):
-        for item in node.items:
-            yield from list_elements(item)
-    else:
-        yield node
+    waiting = [node]
+    while waiting:
+        if is_list(node := waiting.pop()):
+            waiting += reversed(tree.parts(node))
+        else:
+            yield node
 
 
 def check_list_fits(
@@ -147,6 +151,7 @@ def known_bounds(scope: Scope, node: tree.Brackets) -> tuple[float, float]:
     return low, high
 
 
+@recursive
 def _bound(scope: Scope, node: tree.Node) -> float:
     if isinstance(node, tree.Negative):
         return -_bound(scope, node.operand)

@@ -10,8 +10,9 @@ from nsmgen.check.scope import Scope, counted, shape_text
 from nsmgen.model.nodes import Call, Expression, Product, Shape, Sum, Weight
 from nsmgen.model.whole import ONE, Range, Whole
 from nsmgen.support.errors import Span
+from nsmgen.support.recursion import recursive
 from nsmgen.syntax.letters import weight_text
-from nsmgen.syntax.nesting import DEEPEST, make_room, too_deep
+from nsmgen.syntax.nesting import DEEPEST, too_deep
 from nsmgen.syntax.tree import Refusal, cover
 
 Subscripts = tuple[Whole, ...]
@@ -32,6 +33,7 @@ class Value:
     applications: int = 0  # how many applied matrices lie inside one another
     bold_one: Span | None = None  # in a scalar or a matrix, where it may mean the identity
 
+    @recursive
     def spread(self, subscripts: Subscripts) -> Expression:
         """A scalar is the same at every element."""
         return self.at(subscripts if self.shape else ())
@@ -207,6 +209,7 @@ def _contract(indices: Indices, array: Value, operands: Sequence[Value], shape: 
     for value in (array, *operands):
         refuse_bold_one(indices.scope, value.bold_one, value.shape)
 
+    @recursive
     def at(subscripts: Subscripts) -> Expression:
         with indices.invent(len(summed)) as inner:
             factors, rest = [array.at(subscripts + inner)], inner
@@ -221,7 +224,6 @@ def _contract(indices: Indices, array: Value, operands: Sequence[Value], shape: 
     result = _made_of([array, *operands], shape, at, cover(array.span, operands[-1].span))
     if result.applications >= DEEPEST:
         raise too_deep(result.span)
-    make_room(result.applications)
     return replace(result, applications=result.applications + 1)
 
 

@@ -7,6 +7,7 @@ from nsmgen.check.scope import MOST_NUMBERS, AlreadyReported, Scope
 from nsmgen.check.unknown import not_a_size, similar, whole_word
 from nsmgen.model.whole import ONE, ZERO, Whole
 from nsmgen.support.errors import Span
+from nsmgen.support.recursion import recursive
 from nsmgen.syntax import tree
 from nsmgen.syntax.letters import is_letter
 from nsmgen.syntax.tree import PastLimit, Refusal
@@ -17,6 +18,7 @@ _MOST_TERMS = 32  # and the highest degree: products of sums must not multiply o
 def read_whole(scope: Scope, node: tree.Node, indices: Mapping[str, str] | None = None) -> Whole:
     """`indices` maps each bound letter to its name in the Model. None means that none can occur."""
 
+    @recursive
     def read(node: tree.Node) -> Whole:
         match node:
             case tree.Numeral(_, value) if value.is_integer():

@@ -23,6 +23,7 @@ from nsmgen.model.nodes import (
     map_children,
 )
 from nsmgen.model.whole import Whole
+from nsmgen.support.recursion import recursive
 
 
 class Differentiator:
@@ -47,6 +48,7 @@ class Differentiator:
         is_finite = Call("<=", (Add((derivative, Call("-", (derivative,)))), NOTHING))
         return Call("where", (is_finite, derivative, NOTHING))
 
+    @recursive
     def change(self, node: Expression, result: Expression | None = None) -> Expression:
         """The differential of `node`. `result` is a shorter name for its value."""
         change = self.change

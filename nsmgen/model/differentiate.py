@@ -3,7 +3,8 @@
 The new equations are ordinary ones, so the result prints as a spec, compiles in every back end and
 can be differentiated again. The derivative of `x` by `p` is a hidden signal `dx_dp`, with the axes
 of `x` and then those of `p`. It is carried forward through the equations, so it costs as much as
-they do for each element of `p`, less where a sum just picks out one element.
+they do for each element of `p`, less where a sum just picks out one element. Inner expressions
+are repeated and not named, so an equation grows with its nesting: threefold for each softmax.
 
 Within a step a weight's tap may no longer stand in a time. To print such a Model, first apply
 `rewrite.canonical.weights.with_declared_weights`.
@@ -49,6 +50,7 @@ from nsmgen.model.nodes import (
 )
 from nsmgen.model.timing import reachable, signal_reads
 from nsmgen.model.whole import ONE, ZERO, Range, Whole, extremes
+from nsmgen.support.recursion import recursive
 
 Statement = TypeVar("Statement", Equation, Init)
 _SEED = "(by)"  # in the graph of signals, the value by which they are differentiated
@@ -89,6 +91,7 @@ class _Rewrite(Differentiator):
         self.columns = tuple(Whole.of(axis.index) for axis in self.axes)
         self.spare = self.letter()
         self.names: dict[str, str] = {}
+        self.current: set[int] = set()  # the equation's reads of what this step computes
         self.positions: dict[Whole, str] = {}  # for each length, a constant that counts along it
 
     def letter(self) -> str:
@@ -143,9 +146,13 @@ class _Rewrite(Differentiator):
         changed = reachable([_SEED], links)
         return changed & reachable(of, [(reader, source) for source, reader in links])
 
+    def is_held(self, signal: Signal) -> bool:
+        """Whether `by` is the value that this step computes for the signal."""
+        return signal.name == self.by and self.delay == -int(signal.ahead)
+
     def parts(self, signal: Signal) -> list[Equation]:
         """The signal's equations. Here an input has one too, and `by` just has its own value."""
-        is_held = signal.name == self.by and self.delay == -int(signal.ahead)
+        is_held = self.is_held(signal)
         if signal.role != "input" and not is_held:
             return [each for each in self.model.equations if each.target == signal.name]
         ranges = tuple(Range(self.letter(), ONE, length) for length in signal.shape)
@@ -163,6 +170,8 @@ class _Rewrite(Differentiator):
             delay = Whole.of(-int(self.model.signal[statement.target].ahead))
             is_call = isinstance(statement.body, Call)
             result = Read(statement.target, statement.subscripts, delay) if is_call else None
+            ages = signal_reads(self.model, statement)
+            self.current = {id(read) for read, newest, _ in ages if newest == 0}
             statement = replace(statement, span=NOWHERE)
         enclosing = frozenset({"t", *self.model.size_values, *(over.index for over in ranges)})
         body = substitute(self.change(statement.body, result), {}, enclosing)
@@ -185,7 +194,7 @@ class _Rewrite(Differentiator):
             terms.append(product([*picked, when]))
         if signal and name and self.delay is None:
             terms.append(Read(name, node.subscripts + self.columns, node.delay))
-        elif signal and name and (node.name, self.delay) != (self.by, -int(signal.ahead)):
+        elif signal and name and id(node) in self.current and not self.is_held(signal):
             is_computed = self.is_zero(node.delay + int(signal.ahead))
             terms.append(product([is_computed, Read(name, node.subscripts + self.columns)]))
         return total(terms)
@@ -194,6 +203,7 @@ class _Rewrite(Differentiator):
         delay = delay.substitute(self.model.size_values)
         return Condition("=", (delay, ZERO)) if delay.names else NOTHING if delay.offset else UNIT
 
+    @recursive
     def without_picking_sums(self, node: Expression, ranges: tuple[Range, ...]) -> Expression:
         """`sum_j [j = p] f_j` is `f_p`, wherever p is sure to lie in the range of j."""
         if not isinstance(node, Sum):

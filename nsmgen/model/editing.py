@@ -6,6 +6,7 @@ from itertools import chain, count
 
 from nsmgen.model.nodes import Expression, Model, Read, Softmax, Sum, map_children, walk
 from nsmgen.model.whole import Whole
+from nsmgen.support.recursion import recursive
 
 
 def declared_names(model: Model) -> set[str]:
@@ -38,6 +39,7 @@ def fresh_index(wish: str, taken: Collection[str]) -> str:
     return next(each for each in letters if each.isalpha() and each not in taken)
 
 
+@recursive
 def substitute(node: Expression, values: Mapping[str, Whole], taken: frozenset[str]) -> Expression:
     """Replace free indices. A bound index whose letter is `taken` gets another."""
     match node:

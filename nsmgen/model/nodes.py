@@ -14,6 +14,7 @@ from typing import Literal
 
 from nsmgen.model.whole import ONE, ZERO, Range, Whole
 from nsmgen.support.errors import Mistake, Span
+from nsmgen.support.recursion import nested, recursive
 
 Shape = tuple[Whole, ...]
 NOWHERE = Span(0, 0)
@@ -38,6 +39,7 @@ class Read:
     span: Span = field(default=NOWHERE, compare=False, repr=False)
 
 
+@nested
 @dataclass(frozen=True)
 class Add:
     """Terms added from left to right. `a - b` is `Add((a, Call("-", (b,))))`."""
@@ -45,6 +47,7 @@ class Add:
     terms: tuple[Expression, ...]
 
 
+@nested
 @dataclass(frozen=True)
 class Product:
     """Factors multiplied from left to right."""
@@ -52,6 +55,7 @@ class Product:
     factors: tuple[Expression, ...]
 
 
+@nested
 @dataclass(frozen=True)
 class Call:
     """A row of `functions.FUNCTIONS`: a built-in, or `-` (unary), `/`, `^`, `<`, ...
@@ -63,6 +67,7 @@ class Call:
     arguments: tuple[Expression, ...]
 
 
+@nested
 @dataclass(frozen=True)
 class Apply:
     """A function that the spec defines."""
@@ -78,12 +83,14 @@ class Argument:
     name: str
 
 
+@nested
 @dataclass(frozen=True)
 class Sum:
     over: Range
     body: Expression
 
 
+@nested
 @dataclass(frozen=True)
 class Softmax:
     """Element `at` of the softmax of the vector that `body` gives as `over` runs from 1."""
@@ -241,6 +248,7 @@ def walk(expression: Expression) -> Iterator[Expression]:
         waiting += reversed(children(node))
 
 
+@recursive
 def map_children(expression: Expression, change: Callable[[Expression], Expression]) -> Expression:
     match expression:
         case Add(parts) | Product(parts):
@@ -256,9 +264,12 @@ def reads(
     expression: Expression, ranges: tuple[Range, ...] = ()
 ) -> Iterator[tuple[Read, tuple[Range, ...]]]:
     """Every read with the ranges around it, outermost first. Definitions are not entered."""
-    if isinstance(expression, Read):
-        yield expression, ranges
-    if isinstance(expression, Sum | Softmax):
-        ranges = (*ranges, expression.over)
-    for child in children(expression):
-        yield from reads(child, ranges)
+    waiting = [(expression, ranges)]
+    while waiting:
+        node, ranges = waiting.pop()
+        if isinstance(node, Read):
+            yield node, ranges
+        elif isinstance(node, Sum | Softmax):
+            waiting.append((node.body, (*ranges, node.over)))
+        else:
+            waiting += [(child, ranges) for child in reversed(children(node))]

@@ -31,6 +31,7 @@ from nsmgen.model.nodes import (
     reads,
 )
 from nsmgen.model.whole import ONE, ZERO, Range, Whole
+from nsmgen.support.recursion import recursive
 
 WIDTH = 100
 
@@ -113,6 +114,7 @@ class Printer:
         text, binding = self.bound(node)
         return text if binding >= least else self.brackets(text)
 
+    @recursive
     def bound(self, node: Expression) -> tuple[str, Binding]:
         match node:
             case Number(value):

@@ -39,6 +39,7 @@ from nsmgen.program.nodes import (
     indices,
 )
 from nsmgen.program.slopes import fold
+from nsmgen.support.recursion import recursive
 
 LARGEST_BODY = 32  # nodes
 SMALL_ARGUMENT = 3  # nodes; a larger one is computed once, not again in every slope
@@ -113,6 +114,7 @@ class Lowering:
             self._ordered = [Loop(over, tuple(self._ordered))]
         self.block += self._ordered
 
+    @recursive
     def _terms(self, expression: Expression, scope: Scope) -> list[Term]:
         """The expression as the whole right-hand side of a statement."""
         match expression:

@@ -31,6 +31,7 @@ from nsmgen.model.whole import ONE, ZERO, Range, Whole
 from nsmgen.rewrite.integrate import integrate
 from nsmgen.show.notation import Marked, OnPaper, collected, marked
 from nsmgen.show.steps import Steps, small_steps
+from nsmgen.support.recursion import recursive
 
 TIME, FOREVER = Whole.of("t"), Whole.of("∞")
 EVERY_STEP = Range("t", ZERO, FOREVER)
@@ -283,21 +284,22 @@ def _letters(node: Sum) -> frozenset[str]:
     return frozenset().union(*(whole.names for whole in wholes)) - {node.over.index}
 
 
+@recursive
 def _uses(
     change: Expression, ranges: tuple[Range, ...], factors: tuple[Expression, ...]
-) -> Iterator[Use]:
+) -> list[Use]:
     """Take apart an expression that is linear in its tangents."""
     match change:
         case Marked(mark="tangent"):
-            yield Use(change, ranges, factors)
+            return [Use(change, ranges, factors)]
         case Add(terms):
-            for term in terms:
-                yield from _uses(term, ranges, factors)
+            return [use for term in terms for use in _uses(term, ranges, factors)]
         case Sum(over, body):
-            yield from _uses(body, (*ranges, over), factors)
+            return _uses(body, (*ranges, over), factors)
         case Product((*others, last)):
-            yield from _uses(last, ranges, (*factors, *others))
+            return _uses(last, ranges, (*factors, *others))
         case Call("-", (operand,)):
-            yield from _uses(operand, ranges, (*factors, negated(UNIT)))
+            return _uses(operand, ranges, (*factors, negated(UNIT)))
         case Call("/", (above, below)):
-            yield from _uses(above, ranges, (*factors, Call("/", (UNIT, below))))
+            return _uses(above, ranges, (*factors, Call("/", (UNIT, below))))
+    return []

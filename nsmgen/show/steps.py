@@ -32,6 +32,7 @@ from nsmgen.model.nodes import (
 )
 from nsmgen.model.timing import same_step_reads
 from nsmgen.model.whole import ONE, Range, Whole
+from nsmgen.support.recursion import recursive
 
 LARGEST_ARGUMENT = 4  # nodes
 
@@ -84,6 +85,7 @@ class _Cutter:
         self.labels: dict[str, Weight] = {}
         self.known: dict[tuple[Expression, tuple[Range, ...]], Read] = {}
 
+    @recursive
     def reads_parameter(self, body: Expression) -> bool:
         return any(
             (isinstance(node, Read) and node.name in self.parameters)
@@ -107,6 +109,7 @@ class _Cutter:
             body = self.cut(body, ranges)
         self.equations.append(replace(equation, body=body))
 
+    @recursive
     def timeless(self, node: Expression) -> Expression:
         """An initial value or a function's body, in which nothing can be given a name."""
         node = map_children(node, self.timeless)
@@ -130,6 +133,7 @@ class _Cutter:
 
         return fill(definition.body)
 
+    @recursive
     def cut(self, node: Expression, ranges: tuple[Range, ...]) -> Expression:
         match node:
             case Sum(over, body):

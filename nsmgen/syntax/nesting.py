@@ -1,12 +1,9 @@
-"""The limit on nesting, which lets every later stage recurse over expressions."""
-
-import sys
+"""The limit on nesting, which bounds the work of every later stage."""
 
 from nsmgen.support.errors import Span
 from nsmgen.syntax import tree
 
 DEEPEST = 100
-_FRAMES = 10_000  # enough for every kind of nesting at its limit at once
 
 
 def too_deep(span: Span) -> tree.Refusal:
@@ -24,14 +21,7 @@ def check_nesting(root: tree.Node) -> None:
             depths = depths | {type(node): depths.get(type(node), 0) + step}
             if depths[type(node)] > DEEPEST:
                 raise too_deep(node.span)
-            make_room(sum(depths.values()))
         pending += [(part, depths) for part in _counted_parts(node)]
-
-
-def make_room(depth: int) -> None:
-    """Python's own limit is left alone for all but unusually deep specs."""
-    if depth > 20 and sys.getrecursionlimit() < _FRAMES:
-        sys.setrecursionlimit(_FRAMES)
 
 
 def _levels(node: tree.Node) -> int:

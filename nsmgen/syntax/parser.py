@@ -11,6 +11,7 @@ import lark
 from lark.lexer import Lexer
 
 from nsmgen.support.errors import Span
+from nsmgen.support.recursion import recursive
 from nsmgen.syntax import tree
 from nsmgen.syntax.nesting import DEEPEST, too_deep
 from nsmgen.syntax.scan import Token
@@ -255,6 +256,7 @@ def _attach(node: Node, script: _Script | lark.Token) -> Node:
     return replace(plain, span=span, arguments=script.brackets)
 
 
+@recursive
 def _product(items: list[Any]) -> Node:
     """Factors, operators, signs and sum signs in a row. A sum takes all that follows it."""
     signs = _leading_signs(items, 0)

@@ -40,6 +40,7 @@ from nsmgen.rewrite.canonical.indices import (
     subscripts_of,
     total,
 )
+from nsmgen.support.recursion import recursive
 
 Edge = tuple[str, int]  # the node that is read, and at what age
 
@@ -120,6 +121,7 @@ def graph_of(model: Model, parts: Mapping[str, Equation]) -> Graph:
     return Graph(model, {name: n for name, n in builder.nodes.items() if name in live}, parts)
 
 
+@recursive
 def terms_of(expression: Expression) -> list[Expression]:
     """What an expression adds up, looking through brackets, minus signs and sums."""
     match expression:
@@ -163,6 +165,7 @@ class _Builder:
     def sources(self, expression: Expression) -> Iterator[Read]:
         return (read for read, _ in reads(expression) if self.is_node(read))
 
+    @recursive
     def cut(self, expression: Expression, scope: Scope) -> Expression:
         """The expression with a read of a node in place of each subexpression that can be one."""
         if not any(self.sources(expression)):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from math import prod
 
+from nsmgen.model.editing import declared_names
 from nsmgen.model.nodes import (
     Add,
     Equation,
@@ -24,6 +25,7 @@ from nsmgen.model.nodes import (
 from nsmgen.model.timing import is_empty
 from nsmgen.model.whole import ONE, Range, Whole, extremes
 from nsmgen.support.errors import UserError
+from nsmgen.support.recursion import recursive
 
 LETTERS = "ijklmnpqrsabcdefghuvwxyzoIJKLMNPQRSABCDEFGHUVWXYZO"
 NOTHING = Number(0.0)
@@ -63,6 +65,7 @@ class Indices:
         inner = replace(over.substitute(binding), index=self.fresh(scope))
         return inner, {**binding, over.index: Whole.of(inner.index)}
 
+    @recursive
     def rewrite(
         self,
         expression: Expression,
@@ -103,17 +106,19 @@ class Indices:
 
 
 def _names(expression: Expression) -> Iterator[str]:
-    if isinstance(expression, Read):
-        for subscript in expression.subscripts:
-            yield from sorted(subscript.names)
-    elif isinstance(expression, Sum | Softmax):
-        if isinstance(expression, Softmax):
-            yield from sorted(expression.at.names)
-        yield from sorted(expression.over.names)
-        yield from (name for name in _names(expression.body) if name != expression.over.index)
-    else:
-        for child in children(expression):
-            yield from _names(child)
+    waiting: list[tuple[Expression, frozenset[str]]] = [(expression, frozenset())]
+    while waiting:
+        node, bound = waiting.pop()
+        if isinstance(node, Read):
+            for subscript in node.subscripts:
+                yield from sorted(subscript.names - bound)
+        elif isinstance(node, Sum | Softmax):
+            if isinstance(node, Softmax):
+                yield from sorted(node.at.names - bound)
+            yield from sorted(node.over.names - bound)
+            waiting.append((node.body, bound | {node.over.index}))
+        else:
+            waiting += [(child, bound) for child in reversed(children(node))]
 
 
 def bind(subscripts: Iterable[Whole], binding: Binding) -> Subscripts:
@@ -165,11 +170,6 @@ def ages(model: Model, expression: Expression) -> set[int]:
         for read, _ in reads(expression)
         if (signal := model.signal.get(read.name))
     }
-
-
-def declared_names(model: Model) -> set[str]:
-    kinds = model.sizes, model.constants, model.parameters, model.signals, model.definitions
-    return {each.name for kind in kinds for each in kind}
 
 
 def claim(wish: str, taken: set[str]) -> str:

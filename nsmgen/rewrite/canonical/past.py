@@ -39,6 +39,7 @@ from nsmgen.rewrite.canonical.indices import (
     subscripts_of,
     total,
 )
+from nsmgen.support.recursion import recursive
 
 MOST_SYMBOLS = 40_000  # in all the inits together
 MOST_STEPS = 400_000
@@ -103,6 +104,7 @@ class Past:
         if self.symbols > MOST_SYMBOLS or depth > DEEPEST:
             raise StartTooLong
 
+    @recursive
     def measure(self, expression: Expression) -> tuple[int, int]:
         """Symbols and depth as printed, in time that shared subexpressions do not multiply."""
         if id(expression) not in self.measured:
@@ -119,6 +121,7 @@ class Past:
         terms = [term for deadline, term in self.cut.summands[node.name] if time < deadline]
         return self.expression(total(terms), time, binding, scope)
 
+    @recursive
     def value(self, node: Node, time: int, subscripts: Subscripts, scope: Scope) -> Expression:
         key = node.name, time, subscripts, scope
         if (value := self.known.get(key)) is None:
@@ -185,6 +188,7 @@ class Past:
         if self.steps > MOST_STEPS or self.depth > 2 * DEEPEST:
             raise StartTooLong
 
+    @recursive
     def expression(
         self, expression: Expression, time: int, binding: Binding, scope: Scope
     ) -> Expression:

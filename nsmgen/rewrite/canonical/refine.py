@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import replace
 
+from nsmgen.model.editing import declared_names
 from nsmgen.model.nodes import (
     Call,
     Equation,
@@ -27,11 +28,11 @@ from nsmgen.rewrite.canonical.indices import (
     Scope,
     ages,
     claim,
-    declared_names,
     locate,
     subscripts_of,
     total,
 )
+from nsmgen.support.recursion import recursive
 
 DEEPEST_SPREAD = 30
 
@@ -147,6 +148,7 @@ class _Spreader:
         axes = [each for each in scope if each.index in free]
         return self.indices.width(r.length for r in axes) if self.indices.is_box(axes) else None
 
+    @recursive
     def spread(self, term: Expression, scope: Scope, width: int, depth: int) -> list[Expression]:
         """A term as several, unless the sum inside is narrower, and so cheaper to store itself."""
 

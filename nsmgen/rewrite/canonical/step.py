@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import groupby
 
+from nsmgen.model.editing import declared_names
 from nsmgen.model.nodes import Equation, Expression, Init, Model, Product, Read, Signal, reads
 from nsmgen.model.whole import ONE, Range, Whole
 from nsmgen.rewrite.canonical.cut import Cut
@@ -21,12 +22,12 @@ from nsmgen.rewrite.canonical.indices import (
     Subscripts,
     TooLarge,
     claim,
-    declared_names,
     locate,
     subscripts_of,
     total,
 )
 from nsmgen.rewrite.canonical.past import Past
+from nsmgen.support.recursion import recursive
 
 LONGEST_CHAIN = 8  # of separate signals; a longer one is a shift register
 MOST_DELAYS = 20_000
@@ -226,6 +227,7 @@ class _Writer:
             return
         self.equations[name] = [Equation(name, at, axes, body)]
 
+    @recursive
     def value(self, node: Node, time: int, at: Subscripts, scope: Scope) -> Expression:
         if node.kind == "sum":
             deadlines = map(self.cut.deadline, node.terms)

@@ -24,6 +24,7 @@ from nsmgen.model.nodes import (
 )
 from nsmgen.model.whole import Range, Whole
 from nsmgen.rewrite.canonical.indices import Binding, Indices, Scope, TooLarge, bind, total
+from nsmgen.support.recursion import recursive
 
 MOST_TAPS = 5_000
 
@@ -36,6 +37,7 @@ def without_taps(model: Model) -> Model:
     return _with_fixed_sizes(replace(model, equations=tuple(equations)), unroller.fixed)
 
 
+@recursive
 def _decides_delays(expression: Expression) -> frozenset[str]:
     """The sizes and indices on which delays depend, directly or through the range of a tap."""
     if isinstance(expression, Read):
@@ -90,6 +92,7 @@ class _Unroller:
                 parts.append(Equation(equation.target, subscripts, scope, body))
         return parts
 
+    @recursive
     def expression(self, expression: Expression, binding: Binding, scope: Scope) -> Expression:
         match expression:
             case Read(name, subscripts, delay):
