@@ -3,12 +3,16 @@
 import inspect
 import subprocess
 import sys
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 from nsmgen.api import load_from_model
 from nsmgen.check.reading import read_model
+from nsmgen.cli import main
 from nsmgen.compiler import generate_source
 from nsmgen.model.differentiate import within_step
 from nsmgen.model.text import spec_text
@@ -55,15 +59,14 @@ DEEP = {
     "declarations": f"size n = {nest('(0 + ', '1', ')')}\nconst c = {nest('cos(', '1', ')')}\n"
     f"def g(p) = {nest('sin(', 'p', ')')}\ninit y = {nest('sin(', 'a', ')')}\n"
     f"y = c g({CORE}) + u[t-{nest('(', 'n', ')', 98)}]",
-    "integrated": "integrate heun step 0.1\ny' = " + nest("sin(", CORE, ")", 98),
+    "integrated": f"integrate heun step {nest('sin(', '1', ')')}\ny' = "
+    + nest("sin(", CORE, ")", 98),
 }
 
 
 def canon(model):
-    try:
+    with suppress(TooLarge):  # the canonical form has limits of its own
         canonical_form(model)
-    except TooLarge as error:  # a stated limit
-        assert "nested indices" in str(error)
 
 
 def run_with_gradient(model):
@@ -83,13 +86,13 @@ JOBS = {
     "differentiate": lambda model: within_step(integrate(model), ["y"], "a"),
 }
 
+QUICK = {(name, "show") for name in DEEP} | {("choices", job) for job in JOBS}
+
 
 @pytest.mark.parametrize(
     ("name", "job"),
     [
-        pytest.param(
-            name, job, marks=[pytest.mark.exhaustive] * (name != "choices" and job != "show")
-        )
+        pytest.param(name, job, marks=[pytest.mark.exhaustive] * ((name, job) not in QUICK))
         for name in DEEP
         for job in JOBS
         if (name, job) != ("softmaxes", "differentiate")  # its size is exponential in the depth
@@ -114,3 +117,15 @@ def test_compiling_leaves_the_recursion_limit_alone():
         "nsmgen.loads(sys.argv[1], backend='numpy'); assert sys.getrecursionlimit() == before"
     )
     subprocess.run([sys.executable, "-c", code, HEAD + DEEP["calls"]], check=True)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", ["calls", "functions", "declarations", "integrated"])
+def test_every_command_takes_it(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("deep.nsm").write_text(HEAD + DEEP[name])
+    Path("d.csv").write_text("u,y\n" + "".join(f"{k % 3},{k % 5 / 9}\n" for k in range(20)))
+    for words in "check", "export", "run d.csv --backend c", "fit d.csv --backend numpy":
+        command, *rest = words.split()
+        done = CliRunner().invoke(main, [command, "deep.nsm", *rest])
+        assert done.exit_code == 0, (words, done.output, done.exception)

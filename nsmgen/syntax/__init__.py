@@ -4,9 +4,10 @@ from nsmgen.support.errors import Mistake
 from nsmgen.syntax import tree
 from nsmgen.syntax.complaints import check_spelling, unexpected, with_likelier_cause
 from nsmgen.syntax.nesting import check_nesting
-from nsmgen.syntax.parser import Unexpected, parse_clause
+from nsmgen.syntax.parser import parse_clause
 from nsmgen.syntax.scan import bold_ones, opening_comment, scan
 from nsmgen.syntax.statements import Clause, check_brackets, clauses
+from nsmgen.syntax.table import Unexpected
 from nsmgen.syntax.words import Vocabulary, declared_name, terminals
 
 

@@ -17,18 +17,16 @@ _KEPT = 200  # characters at each end of a run
 # A harmless term is short, and holds no size and no delay that could be large.
 _TERM = r"(?:[^-+,=\n()\[\]{}]++|\([^()\[\n]{0,60}+\)|\{[^{}\n]{0,20}+\}|\[t?[-+]?\d{0,4}\]){1,12}+"
 _SHORT = r"(?=[^-+,\n]{1,80}+[-+,\n])"
-_TERMS = re.compile(
+_TERMS = (
     # In a size, the substeps and a time, every term counts.
-    r"^[ \t]*+(?:size|integrate)\b(?:[^-+,\n]|[-+,]\s*+|\n\s*+(?=[-+]))*+|\[t[^\]]*+|"
-    rf"(?P<run>(?:[-+,]\s*+{_SHORT}{_TERM}\s*+){{100,}}+)",
-    re.MULTILINE,
+    r"(?m)^[ \t]*+(?:size|integrate)\b(?:[^-+,\n]|[-+,]\s*+|\n\s*+(?=[-+]))*+|\[t[^\]]*+|"
+    rf"(?P<run>(?:[-+,]\s*+{_SHORT}{_TERM}\s*+){{100,}}+)"
 )
-_LINES = re.compile(
-    rf"^(?P<run>(?:\s*+(?!size|integrate|def)(?=\w.{{0,200}}\n)(?:[-+,=]*+{_TERM})++\n){{100,}}+)"
-    r"|^(?:.+\n){1,10}",  # moves on quickly where no run starts
-    re.MULTILINE,
+_LINES = (
+    rf"(?m)^(?P<run>(?:\s*+(?!size|integrate|def)(?=\w.{{0,200}}\n)(?:[-+,=]*+{_TERM})++\n){{100,}}+)"
+    r"|^(?:.+\n){1,10}"  # moves on quickly where no run starts
 )
-_COMMENT = re.compile(r"\\(?:label|tag)\*?\{[^{}\n]*\}|#.*|^[^\S\n]*+%.*", re.MULTILINE)
+_COMMENT = r"(?m)\\(?:label|tag)\*?\{[^{}\n]*\}|#.*|^[^\S\n]*+%.*"
 
 
 @dataclass(frozen=True)
@@ -43,10 +41,12 @@ def excerpt_of(text: str) -> Excerpt | None:
     """None for a spec that is short enough to read whole."""
     if len(text) <= 2 * BUDGET:
         return None
-    text = _COMMENT.sub(lambda comment: " " * len(comment[0]), text)
+    text = re.sub(_COMMENT, lambda comment: " " * len(comment[0]), text)
     text = re.sub(r"\n(\s*\n)", lambda blank: " " * len(blank[1]) + "\n", text)
-    text = _LINES.sub(lambda found: _thinned(found, r"\n"), text)
-    text = _TERMS.sub(lambda found: _thinned(found, r"[-+,](?=[^()\[\]{}]*+(?:[(\[{]|$))"), text)
+    text = re.sub(_LINES, lambda found: _thinned(found, r"\n"), text)
+    text = re.sub(
+        _TERMS, lambda found: _thinned(found, r"[-+,](?=[^()\[\]{}]*+(?:[(\[{]|$))"), text
+    )
     head = re.match(rf"(?:\s*+\S){{{BUDGET}}}\w*", text)
     if not head:
         return Excerpt(text)

@@ -1,55 +1,22 @@
-"""Terminals to a statement of the syntax tree, by lark's LALR parser."""
+"""Terminals to a statement of the syntax tree, by the rules of `grammar.lark`."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
-from importlib.resources import files
 from typing import Any
-
-import lark
-from lark.lexer import Lexer
 
 from nsmgen.support.errors import Span
 from nsmgen.support.recursion import recursive
 from nsmgen.syntax import tree
 from nsmgen.syntax.nesting import DEEPEST, too_deep
 from nsmgen.syntax.scan import Token
+from nsmgen.syntax.table import Terminal, reduce_all
 from nsmgen.syntax.tree import Brackets, Name, Node, Refusal, cover
 
 
-class Unexpected(Exception):
-    """The grammar has no place for terminal number `place`, or the clause ends too soon."""
-
-    def __init__(self, place: int) -> None:
-        self.place = place
-
-
 def parse_clause(terminals: Sequence[Token]) -> tree.Statement:
-    parser = _grammar().parse_interactive("")
-    for place, terminal in enumerate([*terminals, Token("$END", "", terminals[-1].span)]):
-        start, stop = terminal.span.start, terminal.span.stop
-        try:
-            result = parser.feed_token(
-                lark.Token(terminal.kind, terminal.text, start, end_pos=stop)
-            )
-        except lark.UnexpectedToken:
-            raise Unexpected(place) from None
-    statement: tree.Statement = result
+    statement: tree.Statement = reduce_all(terminals, _Builder())
     return statement
-
-
-class _NoLexer(Lexer):
-    def __init__(self, _: object) -> None: ...
-
-    def lex(self, *_: object) -> Iterator[lark.Token]:
-        return iter(())
-
-
-@cache
-def _grammar() -> lark.Lark:
-    text = files("nsmgen.syntax").joinpath("grammar.lark").read_text(encoding="utf-8")
-    return lark.Lark(text, parser="lalr", lexer=_NoLexer, transformer=_Builder())
 
 
 @dataclass(frozen=True)
@@ -78,22 +45,18 @@ class _Loose:
 
 
 def _span(*items: Any) -> Span:
-    first, last = (
-        Span(item.start_pos or 0, item.end_pos or 0) if isinstance(item, lark.Token) else item.span
-        for item in (items[0], items[-1])
-    )
-    return cover(first, last)
+    return cover(items[0].span, items[-1].span)
 
 
 def _brackets(items: list[Any]) -> Brackets:
     return Brackets(_span(*items), str(items[0]), tuple(items[1:-1]))
 
 
-def _name(token: lark.Token) -> Name:
+def _name(token: Terminal) -> Name:
     return Name(_span(token), str(token))
 
 
-class _Builder(lark.Transformer[lark.Token, tree.Statement]):
+class _Builder:
     """Called at each reduction, so nothing here recurses over the tree."""
 
     def equation(self, items: list[Any]) -> tree.Assignment:
@@ -213,7 +176,7 @@ class _Builder(lark.Transformer[lark.Token, tree.Statement]):
         return _Script("arguments", _brackets(items))
 
 
-def _signed(signs: Sequence[lark.Token], node: Node) -> Node:
+def _signed(signs: Sequence[Terminal], node: Node) -> Node:
     if len(signs) > DEEPEST:
         raise too_deep(_span(*signs))
     for sign in reversed(signs):
@@ -231,11 +194,11 @@ def _settled(item: Any) -> Any:
     return node
 
 
-def _attach(node: Node, script: _Script | lark.Token) -> Node:
+def _attach(node: Node, script: _Script | Terminal) -> Node:
     span = _span(node, script)
     plain = node if isinstance(node, Name) and not node.arguments else None
-    if isinstance(script, lark.Token):
-        if plain and script.type == "SUPER":
+    if isinstance(script, Terminal):
+        if plain and script.kind == "SUPER":
             return replace(plain, span=span, superscripts=tuple(script.split(",")))
         if plain:
             return replace(plain, span=span, primes=plain.primes + 1)
@@ -265,7 +228,7 @@ def _product(items: list[Any]) -> Node:
     place = len(signs)
     while place < len(items):
         if factors:
-            written = isinstance(items[place], lark.Token)
+            written = isinstance(items[place], Terminal)
             operators.append(str(items[place]) if written else "")
             place += written
         own_signs = _leading_signs(items, place)
@@ -286,9 +249,9 @@ def _product(items: list[Any]) -> Node:
     return _signed(signs, tree.Factors(_span(*factors), tuple(factors), tuple(operators)))
 
 
-def _leading_signs(items: list[Any], start: int) -> list[lark.Token]:
+def _leading_signs(items: list[Any], start: int) -> list[Terminal]:
     stop = start
-    while isinstance(items[stop], lark.Token):
+    while isinstance(items[stop], Terminal):
         stop += 1
     return items[start:stop]
 
@@ -300,7 +263,7 @@ def _summation(sign: _SumSign, body: Node) -> Node:
 
 
 def _refuse_more_than_one_factor(sign: _SumSign, rest: list[Any]) -> None:
-    factors = [item for item in rest if not isinstance(item, lark.Token | _SumSign)]
+    factors = [item for item in rest if not isinstance(item, Terminal | _SumSign)]
     if len(factors) > 1:
         message = "after /, it is not clear how much of the product this sum covers"
         hint = "add brackets: a / (sum_j z_j c), or (a / sum_j z_j) c"
