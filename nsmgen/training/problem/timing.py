@@ -9,6 +9,7 @@ from functools import lru_cache
 from nsmgen.data.times import Spacing
 from nsmgen.model.functions import evaluate
 from nsmgen.model.nodes import Add, Call, Expression, Model, Number, Product, Read
+from nsmgen.support.recursion import recursive
 from nsmgen.training.problem.interface import Module, Recipe
 from nsmgen.training.problem.records import Record
 
@@ -74,6 +75,7 @@ def _integration_step(recipe: Recipe) -> float:
     return _value(model, model.integration.step) if model.integration else math.nan
 
 
+@recursive
 def _value(model: Model, expression: Expression) -> float:
     match expression:
         case Number(value):
