@@ -84,7 +84,8 @@ class _Rewrite(Differentiator):
         shape = (parameter or model.signal[by]).shape
         self.origins = parameter.origins if parameter else (ONE,) * len(shape)
         self.letters = self.taken | {"t"}
-        for each in (*model.equations, *model.inits):
+        statements: list[Equation | Init] = [*model.equations, *model.inits]
+        for each in statements:
             self.letters |= indices_and_sizes(each.body) | {over.index for over in each.ranges}
             self.letters |= {n.over.index for n in walk(each.body) if isinstance(n, Sum | Softmax)}
         self.axes = tuple(Range(self.letter(), ONE, length) for length in shape)
@@ -108,7 +109,11 @@ class _Rewrite(Differentiator):
             Signal(self.names[s.name], s.shape + shape, "hidden", s.ahead and is_total)
             for s in signals
         ]
-        equations = [self.derived(each) for signal in signals for each in self.parts(signal)]
+        equations = [
+            replace(self.derived(each), span=NOWHERE)
+            for signal in signals
+            for each in self.parts(signal)
+        ]
         inits = [
             self.derived(replace(init, target=signal.name))
             for signal in signals * is_total
@@ -140,7 +145,8 @@ class _Rewrite(Differentiator):
                     links.append((read.name, equation.target))
                 if read.name == self.by:
                     links.append((_SEED, equation.target))
-        for each in (*model.equations, *(model.inits if is_total else ())):
+        statements: list[Equation | Init] = [*model.equations, *(model.inits if is_total else ())]
+        for each in statements:
             if self.functions.depends(each.body):
                 links.append((_SEED, each.target))
         changed = reachable([_SEED], links)
@@ -172,7 +178,6 @@ class _Rewrite(Differentiator):
             result = Read(statement.target, statement.subscripts, delay) if is_call else None
             ages = signal_reads(self.model, statement)
             self.current = {id(read) for read, newest, _ in ages if newest == 0}
-            statement = replace(statement, span=NOWHERE)
         enclosing = frozenset({"t", *self.model.size_values, *(over.index for over in ranges)})
         body = substitute(self.change(statement.body, result), {}, enclosing)
         body = self.spelt_out(self.without_picking_sums(body, ranges))
@@ -277,7 +282,8 @@ class _Functions(Differentiator):
 
     def applied(self, node: Apply) -> Iterator[tuple[Expression, Expression]]:
         variables = map(Argument, self.definitions[node.function].arguments)
-        pairs = (*zip(node.arguments, variables, strict=True), (self.parameter, self.parameter))
+        pairs: list[tuple[Expression, Read | Argument]]
+        pairs = [*zip(node.arguments, variables, strict=True), (self.parameter, self.parameter)]
         for value, variable in pairs:
             if name := self.partial(node.function, variable):
                 yield value, Apply(name, node.arguments)

@@ -18,13 +18,13 @@ STYLES = {
 def graph_dot(model: Model) -> str:
     """An arrow for each signal that an equation reads: solid at once, dashed through delays."""
     ages: dict[tuple[str, str], set[int]] = defaultdict(set)
-    slopes: dict[tuple[str, str], None] = {}
+    rates: dict[tuple[str, str], None] = {}
     for equation in model.equations:
         lead = model.signal[equation.target].ahead
         for read, newest, oldest in signal_reads(model, equation):
             shift = lead - model.signal[read.name].ahead
             if equation.differential and newest + shift == 1:
-                slopes[read.name, equation.target] = None
+                rates[read.name, equation.target] = None
                 newest += 1
             ages[read.name, equation.target].update(range(newest + shift, oldest + shift + 1))
 
@@ -35,7 +35,7 @@ def graph_dot(model: Model) -> str:
         '  edge [fontname="Helvetica", fontsize=11]',
         *(f"  {_node(signal)}" for signal in model.signals),
     ]
-    edges = [(*ends, 'label="∫"') for ends in slopes]
+    edges = [(*ends, 'label="∫"') for ends in rates]
     edges += [(*ends, "") for ends, delays in ages.items() if 0 in delays]
     edges += [
         (*ends, f'style=dashed, label="{_runs(delays - {0})}"')

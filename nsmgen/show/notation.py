@@ -57,8 +57,8 @@ def collected(node: Expression) -> Expression:
         def without(part: Expression) -> Expression:
             return UNIT if part == shared else map_children(part, without)
 
-        slopes = [product([without(term)]) for term in sorted(terms, key=is_negative)]
-        return product([total(slopes), shared])
+        factors = [product([without(term)]) for term in sorted(terms, key=is_negative)]
+        return product([total(factors), shared])
 
     return total(merged(shared, terms) for shared, terms in groups.items())
 

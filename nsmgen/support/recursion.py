@@ -64,7 +64,7 @@ Class = TypeVar("Class", bound=type[Any])
 
 def nested(dataclass: Class) -> Class:
     """Mark a frozen dataclass whose instances hold one another, so that they compare and hash."""
-    work_out = recursive(dataclass.__hash__)
+    work_out: Callable[..., int] = recursive(dataclass.__hash__)
 
     def kept_hash(self: Any) -> int:  # or hashing each level of a tree would take quadratic time
         if "_hash" not in (attributes := self.__dict__):
