@@ -239,9 +239,9 @@ def pack(params):
     """The parameters as one new vector, in the order of PARAMS, by rows."""
     if not hasattr(params, "keys"):
         raise ValueError(f"params is a {type(params).__name__}; expected a dict of {list(PARAMS)}")
-    if params.keys() != PARAMS.keys():
+    if (params.keys() if type(params) is dict else set(params.keys())) != PARAMS.keys():
         faults = [f"lacks {name!r}" for name in PARAMS if name not in params]
-        faults += [f"has an unknown {name!r}" for name in params if name not in PARAMS]
+        faults += [f"has an unknown {name!r}" for name in params.keys() if name not in PARAMS]
         raise ValueError(f"params {' and '.join(faults)}; expected {list(PARAMS)}")
     arrays = [params[name] for name in PARAMS]
     # Converting each of them would take half of the time of a `step`.

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from datetime import date, time
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from nsmgen.data.table import Column, Floats, Table
+from nsmgen.data.stamps import is_stamp
+from nsmgen.data.table import Column, Floats, Stamps, Table
+from nsmgen.support.errors import UserError
 
 
 def real_array(given: Any) -> Floats:
@@ -69,10 +72,19 @@ def _index_name(level: Any) -> str:
 
 def _column(label: object, values: Any) -> Column:
     names = (label,) if isinstance(label, str) else ()
-    is_dated = getattr(getattr(values, "dtype", None), "kind", "") in ("m", "M")
-    stamps = partial(_stamps, values) if is_dated else None
-    return Column(names, len(values), lambda rows: real_array(values)[rows], stamps=stamps)
+    kind = getattr(getattr(values, "dtype", None), "kind", "")
+    first = next(iter(values), None) if kind == "O" else None
+    is_dated = kind in ("m", "M") or (isinstance(first, str | date | time) and is_stamp(str(first)))
+
+    def read(rows: slice) -> Floats:
+        if is_dated:
+            raise UserError(f"its column {label} holds times; convert them to seconds")
+        return real_array(values)[rows]
+
+    return Column(names, len(values), read, stamps=partial(_stamps, values) if is_dated else None)
 
 
-def _stamps(values: Any, rows: slice) -> Any:
+def _stamps(values: Any, rows: slice) -> Stamps:
+    if values.dtype.kind == "O":
+        return list(map(str, values))[rows]
     return np.asarray(values.to_numpy(dtype=f"{values.dtype.kind}8[us]"))[rows]  # zones go to UTC

@@ -115,10 +115,10 @@ def _is_even(rows: np.typing.NDArray[np.intp], times: Floats, steps: Floats, usu
     if spread <= 0.25 * usual:
         return True
     # Rounded times keep within one last digit of a straight line, and so do their steps. If that
-    # digit is the usual step, the same times would come of lost or repeated rows.
+    # digit is as large as the usual step, the same times would come of lost or repeated rows.
     reach = float(np.ptp(steps))
     for digit in 10.0 ** round(np.log10(reach)), 60, 3600, DAY:
         is_rounded = 0.99 < reach / digit < 1.25 and abs((steps[-1] / digit + 0.5) % 1 - 0.5) < 0.01
-        if is_rounded and spread <= 1.5 * digit and abs(usual / digit - 1) > 0.01:
+        if is_rounded and spread <= 1.5 * digit and (usual == 0 or usual > 1.01 * digit):
             return True
     return False

@@ -47,6 +47,7 @@ def run(request):
 def test_columns_are_matched_by_name_or_else_by_position(run, columns):
     frame = pd.DataFrame(columns)
     assert run(frame) == approx(Y)
+    assert run([row for _, row in frame.iterrows()]) == approx(Y)
     assert run([frame, frame]) == approx(np.array([Y, Y]))
 
 
@@ -82,11 +83,20 @@ def test_masked_and_nullable_values_are_missing(run, u):
 def test_text_is_not_taken_for_numbers(run):
     with pytest.raises(ValueError, match="real numbers"):
         run(pd.DataFrame({"p": P, "q": "high"}))
+    with pytest.raises(ValueError, match="real numbers"):
+        run(pd.DataFrame({"p": P, "q": pd.date_range("2026", periods=4)}))
+
+
+def test_rows_in_different_orders_are_a_warning():
+    frame = pd.DataFrame({"p": P, "q": Q, "y": Y, "z": P})
+    with pytest.warns(UserWarning, match="same index in different orders"):
+        FittedModel(module(MIX), module(MIX).init_params()).simulate(frame, frame[::-1])
 
 
 def test_a_modules_other_functions(backend):
     m, frame = module(MIX, backend), pd.DataFrame({"y": 0, "q": Q, "p": P})
     params = m.init_params()
+    assert m.run(pd.Series({"b": 5, "a": 2}), frame)[0][:, 0] == approx(Y)
     assert m.trace(params, frame)["q"] == approx(Q)
     assert m.jacobian(params, frame)[2][:, 0] == approx(np.c_[P, Q])
     assert m.step(params, frame.iloc[0], None)[0] == approx([Y[0], P[0]])

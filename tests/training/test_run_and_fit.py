@@ -3,13 +3,14 @@
 import json
 import signal
 import sys
+import tempfile
 import threading
 from pathlib import Path
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from plants import POLE, TWO_STATES, module, pole_data, two_state_data, values, write_csv
+from plants import ARX, POLE, TWO_STATES, module, pole_data, two_state_data, values, write_csv
 from scipy.signal import lfilter
 
 import nsmgen
@@ -123,6 +124,16 @@ def test_an_unstable_plant_is_fitted_in_closed_loop_and_its_free_run_is_drawn():
     found = as_json("fit model.nsm data.csv --mode directed --plot fit.svg")
     assert found["params"] == approx({"a": 1.5, "b": 1}, abs=0.01)
     assert "off the scale" in Path("fit.svg").read_text()
+
+
+def test_try_compiles_only_what_it_fits(monkeypatch):
+    def libraries(line):
+        monkeypatch.setenv("NSMGEN_CACHE_DIR", cache := tempfile.mkdtemp(dir="."))
+        nsm(f"fit model.nsm data.csv --rows :40 --backend c {line}")
+        return len(list(Path(cache).rglob("*.so")))
+
+    Path("model.nsm").write_text(ARX + "# a spec that no other test has compiled")
+    assert libraries("--try n=2") == libraries("--set n=3") > 0
 
 
 def test_try_prints_a_ranked_table():

@@ -149,6 +149,13 @@ def test_what_is_not_time(name, values):
     assert spacing(values, name) is None
 
 
+@pytest.mark.parametrize("lost", [1, 2, 9, 10, 60, 100, 1000, 3600, 86400, 10**6])
+@pytest.mark.parametrize("step", [0.001, 0.25, 1, 60])
+def test_a_gap_of_any_length_does_not_pass_for_rounding(lost, step):
+    for row in 1, 100, 199:
+        assert spacing(step * (COUNT + lost * (row <= COUNT))).odd[0] == row
+
+
 def test_only_what_matters_is_reported():
     write(GAP)
     assert "gap" in said(POLE, "data.csv", command="fit")
@@ -193,10 +200,12 @@ def test_times_in_binary_files(kind):
         pd.date_range("2026-03-28", periods=200, freq="h", tz="Europe/Berlin"),
         pd.period_range("2001-01", periods=200, freq="M"),
         pd.to_timedelta(COUNT, "ms"),
+        pd.date_range("2026-03-28", periods=200, freq="h").strftime("%d/%m/%Y %H:%M"),
+        pd.Index(pd.date_range("2026-03-28", periods=200).date),
         pd.Index(COUNT / 10),
         pd.Index(COUNT, name="time"),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_a_pandas_index(index):
     frame = pd.DataFrame(dict(zip("uy", pole_data(steps=200), strict=True)), index)

@@ -49,6 +49,18 @@ def spacing_of(module: Module, *given: Any) -> Spacing | None:
     return None
 
 
+def warn_if_misaligned(u: Any, y: Any) -> None:
+    """pandas pairs rows by their index, so its users may expect the same here."""
+    if not (hasattr(u, "iloc") and hasattr(y, "iloc")) or u.index.equals(y.index):
+        return
+    if len(u) == len(y) and u.index.isin(y.index).all():
+        warnings.warn(
+            "u and y have the same index in different orders, and their rows are paired by "
+            "position; sort both by the index",
+            stacklevel=2,
+        )
+
+
 def _find(module: Module, table: Table) -> dict[str, list[Column]]:
     """Each signal's columns, or none unless it has them all."""
     found: dict[str, list[Column]] = {name: [] for name in [*module.INPUTS, *module.OUTPUTS]}

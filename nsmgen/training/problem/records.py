@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from nsmgen.data.frames import is_labelled, real_array
+from nsmgen.data.frames import as_row, is_labelled, real_array
 from nsmgen.data.table import Lines
 from nsmgen.data.times import Spacing
 from nsmgen.support.errors import UserError
 from nsmgen.training.problem.interface import Floats, Module, column_names, measuring_columns, width
-from nsmgen.training.problem.labels import by_name, spacing_of
+from nsmgen.training.problem.labels import by_name, spacing_of, warn_if_misaligned
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,7 @@ def as_record(
     """`y` may be None for no measurements. Measuring inputs that `u` leaves out come from `y`."""
     of, n_y = f" of {name}" if name else "", width(module.OUTPUTS)
     spacing = spacing_of(module, u, y)
+    warn_if_misaligned(u, y)
     outputs = None if y is None else _table(module, y, "y", of, [n_y])
     if u is None:
         u = np.empty((0 if outputs is None else len(outputs), 0))
@@ -163,6 +164,8 @@ def as_array(module: Module, given: Any, side: str, of: str = "") -> Floats:
     try:
         if isinstance(given, list | tuple) and given and np.ndim(given[0]) == 2:
             return real_array([by_name(module, each, side) for each in given])
+        if isinstance(given, list | tuple) and given and is_labelled(given[0]):
+            return np.vstack([real_array(by_name(module, as_row(row), side)) for row in given])
         return real_array(by_name(module, given, side))
     except (TypeError, ValueError) as error:
         raise UserError(f"{side}{of} is not an array of real numbers: {error}") from None
