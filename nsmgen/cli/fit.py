@@ -148,9 +148,8 @@ def command(
     if picture:
         picture_format(picture)
     first, is_fitted = open_model(source, settings, backend, options.seed)
-    unknowns = sum(value.size for value in first.params.values())
     records = []
-    ahead = compiling(first.module, first.params, unknowns, options.method)
+    ahead = compiling(first.module, first.params, options)
     with nullcontext() if options.tries else ahead:  # each tried setting has a module of its own
         for path in data:
             records += datafiles.read_records(first.module, path, choices, rows, needs_outputs=True)

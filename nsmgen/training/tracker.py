@@ -67,7 +67,7 @@ class Tracker:
         self._units = self._start.units
         self._learner = Learner.of(
             Mode.of(module, options.steps_between_restarts),
-            Unknowns.of(module, self._start.params, options.fix),
+            Unknowns.of(module, self._start.params, options.fix, given=start or ()),
             Loss.of(module, loss, options.weight),
             options,
             spread,

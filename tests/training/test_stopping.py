@@ -89,6 +89,7 @@ HARD = {
     "two zeros": ("a = 0, b = 0", "a b u + a b^2", [3, 2]),
     "a limit out of reach": ("a = 1, b = 900", "a min(u, b)", [2, 250]),
     "a peak out of sight": ("a = 1, b = 3000", "a exp(-((u - b) / 40)^2)", [2, 250]),
+    "a curve that seems straight": ("a = 1, b = 1e-12", "a tanh(b u)", [2, 0.01]),
     "twins": ("a = 0.01, b = 0.01", "exp(-a u) + exp(-b u)", [0.004, 0.05]),
 }
 
@@ -134,6 +135,45 @@ def test_many_bounds(width):
     model = fit(text, u, y)
     assert model.params["w"] == approx(lsq_linear(u, y, (0, 1), "bvls").x, abs=1e-4)
     assert model.report.stopped == "converged"
+
+
+def test_bfgs_finds_a_small_column_among_too_many_for_a_jacobian():
+    u, truth = noise((2000, 1001)), noise(1001, 1)
+    y = u @ truth + 0.01 * noise(2000, 2)
+    u[:, 0] *= 1e-9
+    model = fit("input u[1001]\noutput y\ny = W^{yu} u", u, y, method="bfgs")
+    assert model.params["W_yu"][0] == approx(1e9 * truth[0], rel=0.01)
+    assert model.report.stopped == "converged"
+
+
+# Two of NIST's Statistical Reference Datasets for nonlinear regression, from their harder starts:
+# the equation, the data, and the certified values and standard deviations.
+NIST = {
+    "BoxBOD": (
+        "param a = 1, b = 1\ny = a (1 - exp(-b u))",
+        ([1, 2, 3, 5, 7, 10], [109, 149, 149, 191, 213, 224]),
+        [213.80940889, 0.54723748542, 12.354515176, 0.10455993237],
+    ),
+    "MGH10": (
+        "param a = 2, b = 400000, c = 25000\ny = a exp(b / (u + c))",
+        (
+            np.arange(50, 130, 5),
+            [34780, 28610, 23650, 19630, 16370, 13720, 11540, 9744]
+            + [8261, 7030, 6005, 5147, 4427, 3820, 3307, 2872],
+        ),
+        [0.005609636471, 6181.3463463, 345.22363462, 0.00015687892471, 23.309021107, 0.78486103508],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", NIST)
+def test_certified_problems(name):
+    text, data, certified = NIST[name]
+    report = fit(f"input u\noutput y\n{text}", *data, errors="classical").report
+    assert [*report.params.values(), *report.standard_errors.values()] == approx(
+        certified, rel=1e-4
+    )
+    assert report.stopped == "converged"
 
 
 def test_a_small_output_is_fitted_beside_a_vast_one():
@@ -189,7 +229,7 @@ def test_many_records_match_one_large_least_squares_problem():
 
 
 @pytest.mark.parametrize("likeness", [0, 1e6])
-def test_a_linear_problem_takes_two_jacobians_of_the_free_columns(likeness, monkeypatch):
+def test_a_linear_problem_takes_one_jacobian_of_the_free_columns(likeness, monkeypatch):
     m = module("param g = 1\ninput u[50]\noutput y\ny = g W^{yu} u", "numpy")
     jacobian, asked = m.jacobian, []
 
@@ -201,7 +241,7 @@ def test_a_linear_problem_takes_two_jacobians_of_the_free_columns(likeness, monk
     u, y = noise((200, 50)) + likeness * noise((200, 1), 1), noise(200, 2)
     model = nsmgen.fit(m, u, y, fix="g")
     assert model.params["W_yu"] == approx(np.linalg.lstsq(u, y, rcond=None)[0], abs=1e-6)
-    assert asked == [["W_yu"]] * 2
+    assert asked == [["W_yu"]]
 
 
 OSCILLATOR = """param w = 1.9, c = 0.1

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from time import perf_counter
 
 import numpy as np
@@ -75,11 +76,15 @@ class Result:
 
 
 @contextmanager
-def compiling(module: Module, params: Params, unknowns: int, method: str | None) -> Iterator[None]:
+def compiling(module: Module, params: Params, options: Options) -> Iterator[None]:
     """A native module compiles each entry point on first use. Here those that a fit needs compile
     side by side, while the body of the `with` runs."""
-    entries = [module.run] + [module.jacobian] * (unknowns <= MOST_UNKNOWNS)
-    entries += [module.vjp] * (method in ("bfgs", "adam"))
+    free = [name for name in module.PARAMS if name not in options.fix]
+    unknowns = sum(params[name].size for name in free)
+    method = options.method or ("lm" if unknowns <= MOST_FOR_LM else "bfgs")
+    entries = [module.run] + [module.vjp] * (method in ("bfgs", "adam"))
+    if method == "lm" or unknowns <= MOST_UNKNOWNS:
+        entries.append(partial(module.jacobian, wrt=free))
     u = np.zeros((1, width(module.INPUTS)))
     with ThreadPoolExecutor() as threads:
         jobs = [threads.submit(entry, params, u) for entry in entries if module.BACKEND == "c"]
@@ -113,7 +118,7 @@ class Attempt:
         training, validation = (
             list(map(mode.feed, each)) for each in (task.training, task.validation)
         )
-        with compiling(mode.module, params, self.unknowns.width, self.method):
+        with compiling(mode.module, params, options):
             pass  # so that it is done before the clock starts
         loss = Loss.of(module, options.loss, options.weight)
         if not loss.is_squared:

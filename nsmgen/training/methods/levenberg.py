@@ -18,13 +18,13 @@ from nsmgen.training.problem.cost import FEW_UNKNOWNS, Problem
 from nsmgen.training.problem.interface import Floats
 from nsmgen.training.problem.linearisation import Linearisation, linearise
 from nsmgen.training.problem.options import Options
+from nsmgen.training.problem.uncertainty import FARTHEST
 from nsmgen.training.problem.unknowns import Mask
 
 _FIRST_DAMPING = 1e-2
 _MOST_SLOW_STEPS = 5
 _STRAIGHT_STEPS = 15
 _BOLD_STEPS = 100
-_NEGLIGIBLE = 0.01  # the square of a distance in standard errors
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,8 @@ class _Search:
             suspects = (end.at.norms == 0) | (not end.is_minimum)
             lower = probes.scan(self.problem, end.at.theta, suspects)
             if lower is None and not self.problem.unknowns.is_net:
-                lower = self.leave_saddle(end)
+                lower = probes.slide(end.at, end.cost)
+                lower = self.leave_saddle(end) if lower is None else lower
             if lower is None:
                 return end
             theta = lower
@@ -156,11 +157,28 @@ class _Search:
             found = self.find_lower(at, cost, step, damping, metric)
             if not found or slow_steps == _MOST_SLOW_STEPS:
                 # At a kink, or in rounding, the derivatives promise a little that is not there.
-                allowed = negligible + _NEGLIGIBLE * cost / problem.count + np.sqrt(cost * at.floor)
+                allowed = (
+                    negligible
+                    + min(FARTHEST / problem.count, 1e-3) * cost
+                    + np.sqrt(cost * at.floor)
+                )
                 return _End(at, cost, at.shortfall <= allowed and not _is_broken(at), had_effect)
+            is_solved = self.is_solved(at, cost, *found[:2])
             slow_steps = slow_steps + 1 if cost - found[1] <= negligible else 0
             theta, cost, damping = found
             self.monitor(theta, cost)
+            if is_solved:
+                return _End(at.at_solution(theta), cost, True, had_effect)
+
+    def is_solved(self, at: Linearisation, cost: float, theta: Floats, lower: float) -> bool:
+        """Whether a long step in many unknowns at once gained all that was promised, to the last
+        digits. Then the problem is linear, and another Jacobian would be the same as this one."""
+        unknowns = self.problem.unknowns
+        if at.shared <= FEW_UNKNOWNS or not (at.is_free.all() and at.knows_shortfall):
+            return False
+        is_inside = bool(((unknowns.lower < theta) & (theta < unknowns.upper)).all())
+        miss = abs(cost - lower - at.shortfall)
+        return is_inside and lower < 0.99 * cost and miss < min(1e-9 * cost, 1e-5 * lower)
 
     def find_lower(
         self, at: Linearisation, cost: float, step: Floats, damping: float, metric: Floats

@@ -16,6 +16,8 @@ from nsmgen.training.problem.linearisation import linearise
 from nsmgen.training.problem.options import Options
 from nsmgen.training.problem.uncertainty import MOST_UNKNOWNS
 
+_LIMITS = {"maxiter": 2**30, "maxfun": 2**30, "maxcor": 30, "maxls": 40, "ftol": 0, "gtol": 0}
+
 
 def typical_sizes(problem: Problem, theta: Floats) -> Floats:
     """How large each unknown is. Where no initial value tells, as with 0, it is taken to be as
@@ -38,7 +40,7 @@ def bfgs(problem: Problem, theta: Floats, options: Options, monitor: Monitor) ->
     """SciPy's L-BFGS-B on the logarithm of the cost, which tames a step into instability.
 
     Slow progress does not show a minimum. Where the Jacobian is affordable, Levenberg-Marquardt
-    tests the point, and goes on from it if it is none.
+    tests the point, and goes on from it if it is none. Elsewhere each unknown is tested alone.
     """
     from scipy.optimize import Bounds, minimize
 
@@ -61,33 +63,39 @@ def bfgs(problem: Problem, theta: Floats, options: Options, monitor: Monitor) ->
         if costs[-1] <= floor or (len(costs) > 10 and costs[-11] < costs[-1] * (1 + tolerance)):
             raise _Slowed
 
-    before = np.inf if np.isfinite(gradient).all() else 0
-    bounds = Bounds(unknowns.lower / sizes, unknowns.upper / sizes)
-    limits = {"maxiter": 2**30, "maxfun": 2**30, "maxcor": 30, "maxls": 40, "ftol": 0, "gtol": 0}
-    with suppress(_Slowed):
-        while floor < costs[-1] < before * (1 - tolerance):  # a failed line search earns a new try
-            before = costs[-1]
-            minimize(
-                objective,
-                points[0] / sizes,
-                jac=True,
-                method="L-BFGS-B",
-                bounds=bounds,
-                callback=accept,
-                options=limits,
-            )
-    [theta] = points
+    def descend() -> Floats:
+        before, bounds = np.inf, Bounds(unknowns.lower / sizes, unknowns.upper / sizes)
+        with suppress(_Slowed):
+            while floor < costs[-1] < before * (1 - tolerance):  # a failed search earns a new try
+                before = costs[-1]
+                minimize(
+                    objective,
+                    points[0] / sizes,
+                    jac=True,
+                    method="L-BFGS-B",
+                    bounds=bounds,
+                    callback=accept,
+                    options=_LIMITS,
+                )
+        return points[0]
+
+    if np.isfinite(gradient).all():
+        theta = descend()
     if unknowns.width <= MOST_UNKNOWNS:
         raise minimise(problem, theta, first_cost, options, monitor)
-    cost, gradient = problem.gradient(theta)
-    if not np.isfinite(gradient).all():
-        raise overflow()
-    # By what share the cost would fall if one unknown changed by its own size.
-    pressed = np.where(gradient > 0, theta <= unknowns.lower, theta >= unknowns.upper)
-    promise = np.abs(gradient * ~pressed) * np.maximum(np.abs(theta), sizes)
-    if cost > floor and promise.max() > 10 * np.sqrt(tolerance) * cost + np.sqrt(floor * cost):
-        raise stalled()
-    raise at_minimum(first_cost, cost, floor, tolerance)
+    while True:
+        (cost, gradient), norms = problem.gradient(theta), problem.estimate_norms(theta)
+        if not np.isfinite(gradient).all():
+            raise overflow()
+        # The most that moving one unknown can gain, whatever its units.
+        pressed = np.where(gradient > 0, theta <= unknowns.lower, theta >= unknowns.upper)
+        promise = np.square(gradient / np.where(pressed | (norms == 0), np.inf, 2 * norms)).max()
+        if cost <= floor or promise <= 100 * tolerance * cost + floor:
+            raise at_minimum(first_cost, cost, floor, tolerance)
+        sizes, costs[:] = np.where(norms > 0, np.sqrt(cost) / norms, sizes), [cost]
+        theta = descend()
+        if not costs[-1] < cost * (1 - tolerance):
+            raise stalled()
 
 
 def adam(problem: Problem, theta: Floats, options: Options, monitor: Monitor) -> NoReturn:

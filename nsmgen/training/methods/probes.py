@@ -15,6 +15,7 @@ from nsmgen.training.problem.unknowns import Mask
 
 CLEARLY_LOWER = 1 - 1e-6
 _MOST_SCANNED = 16
+_CONFOUNDED = 1e-7  # a singular value, with columns of length 1
 _RATIOS = np.array([1.02, 1.1, 1.4, 2, 3, 5, 10, 30, 1e2, 1e3, 1e4, 1e6, 1e9])
 _FROM_ZERO = 10.0 ** np.r_[-24:-3:4, -3:4, 6:25:4]
 # In each direction, multiples of a value and values for a 0, nearest first.
@@ -77,13 +78,30 @@ def _scan_line(
     return best
 
 
+def slide(at: Linearisation, cost: float) -> Floats | None:
+    """Parameters may be confounded only at their present sizes, as a and b are in `a tanh(b u)`
+    while b is tiny. This trades them against each other by factors of ten."""
+    if at.shared > FEW_UNKNOWNS:
+        return None
+    spectrum, free = at.undamped[1], np.flatnonzero(at.is_free[: at.shared])
+    for direction in spectrum.vectors[spectrum.values < _CONFOUNDED][:4]:
+        effects = at.norms[free] * at.theta[free]
+        rates = np.where((np.abs(direction) > 0.01) & (effects != 0), direction / effects, 0)
+        for power in np.outer(np.arange(1, 19), [1, -1]).ravel() if rates.any() else ():
+            trial = at.theta.copy()
+            trial[free] *= 10 ** (power * rates / np.abs(rates).max())
+            if at.problem.cost(trial := at.problem.unknowns.clip(trial)) < CLEARLY_LOWER * cost:
+                return trial
+    return None
+
+
 def shaken(at: Linearisation) -> Floats | None:
     """The point with those parameters moved at random which the data cannot tell apart here."""
     if at.shared > FEW_UNKNOWNS:
         return None
     spectrum, theta = at.undamped[1], at.theta[: at.shared]
     is_loose = (at.norms[: at.shared] == 0) & (theta == 0)
-    null = spectrum.vectors[spectrum.values < 1e-7]
+    null = spectrum.vectors[spectrum.values < _CONFOUNDED]
     is_loose[at.is_free[: at.shared]] = np.square(null).sum(axis=0) > 1e-4
     if is_loose.sum() < 2:
         return None

@@ -22,7 +22,7 @@ from nsmgen.training.methods.attempt import MOST_FOR_LM, Attempt, Result, Task
 from nsmgen.training.methods.monitor import interrupted
 from nsmgen.training.problem.interface import Floats, Module, Recipe
 from nsmgen.training.problem.options import FitError, Options
-from nsmgen.training.problem.uncertainty import redundancies
+from nsmgen.training.problem.robust import redundancies
 
 MOST_ATTEMPTS = 100_000
 

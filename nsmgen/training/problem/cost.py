@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from typing import Any, TypeVar
 
 import numpy as np
@@ -117,6 +118,11 @@ class Problem:
         result: Made = kept[1]
         return result
 
+    def carry_over(self, what: str, theta: Floats, to: Floats) -> None:
+        """Declares that what is remembered of `theta` holds at another point too."""
+        if (kept := self._remembered.get(what)) and kept[0] == theta.tobytes():
+            self._remembered[what] = to.tobytes(), kept[1]
+
     def _groups(self) -> list[list[int]]:
         """Records of like length."""
         groups: list[list[int]] = []
@@ -205,12 +211,25 @@ class Problem:
         cost = total / self.count + self.penalty(theta)
         return cost, gradient / self.count + 2 * self.decay * theta
 
+    def estimate_norms(self, theta: Floats) -> Floats:
+        """Roughly the lengths of the Jacobian's columns, for the price of a few gradients."""
+        random, sums = np.random.default_rng(0), np.zeros((8, len(theta)))
+        for each, batch in product(sums, self.batches):
+            self.back_propagate(theta, batch, None, each, random)
+        return floats(np.sqrt(np.square(sums).mean(axis=0) / self.count + self.decay))
+
     def back_propagate(
-        self, theta: Floats, batch: Batch, carried: Any, gradient: Floats
+        self,
+        theta: Floats,
+        batch: Batch,
+        carried: Any,
+        gradient: Floats,
+        random: np.random.Generator | None = None,
     ) -> tuple[float, Any]:
         """Adds the gradient of a batch's total loss, and gives that total and the last state.
 
-        `carried` is the state in which an earlier window ended, or None at the start.
+        `carried` is the state in which an earlier window ended, or None at the start. With
+        `random`, it adds a sum of the Jacobian's rows with random signs instead.
         """
         self.check()
         unknowns = self.unknowns
@@ -219,6 +238,7 @@ class Problem:
             unknowns.params(theta), batch.u, state, lengths=batch.ragged
         )
         residual, factor = self.loss.whiten(floats(y), batch.y, batch.weight)
+        residual = residual if random is None else random.choice([-0.5, 0.5], residual.shape)
         dparams, _, dstate = pullback(2 * factor * residual)
         for name, where in unknowns.free.items():
             gradient[where] += floats(dparams[name]).ravel()

@@ -11,6 +11,7 @@ would lose the answer, and wherever the unknowns are few, they are reduced by QR
 from __future__ import annotations
 
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -68,7 +69,7 @@ class Linearisation:
         unknowns = problem.unknowns
         self.problem, self.theta = problem, theta
         self.shared, self.own = unknowns.parameter_count, len(unknowns.state_places)
-        self.least_value = problem.precision**0.75  # of a singular value, with columns of length 1
+        self.least_value = problem.precision**0.8  # of a singular value, with columns of length 1
         self.broken = np.zeros(len(theta), bool)
         self.root: Floats | None = None
         self._reduce(by_qr or self.shared <= FEW_UNKNOWNS)
@@ -138,6 +139,13 @@ class Linearisation:
         leverage = float(np.square(self.norms * self.theta).sum())
         return problem.floor + problem.precision * min(problem.precision * leverage, problem.size)
 
+    def at_solution(self, theta: Floats) -> Linearisation:
+        """For a linear problem, what there is to know at its minimum. It gives no more steps."""
+        twin = copy(self)
+        twin.theta, twin.gradient, twin.shortfall = theta, np.zeros(len(theta)), 0
+        self.problem.carry_over("jacobian", self.theta, theta)
+        return self.problem.remembered("linearisation", theta, lambda: twin)
+
     def fall(self, step: Floats) -> float:
         """By how much a step is expected to lower the cost."""
         shared, moved = step[: self.shared], self._own_change(step)
@@ -171,6 +179,10 @@ class Linearisation:
             np.square(shared.residual[shared.values > 0]).sum()
             + np.square(own.rest[..., -1][own.values > 0]).sum()
         )
+
+    @property
+    def knows_shortfall(self) -> bool:
+        return "undamped" in vars(self)
 
     def step(self, damping: float, metric: Floats) -> Floats:
         """The step within the bounds that minimises |J d + r|^2 + damping |metric d|^2, roughly:
