@@ -1,9 +1,9 @@
 """Times one contender in a process of its own, where no other's thread pool is spinning.
 
-    python contender.py LIBRARY ROW...
+    python contender.py LIBRARY SECONDS
 
-It runs in a folder that holds ROW.npz for each row, and checks its results against
-ROW.reference.npz, which the first contender leaves. It writes its times to times.json.
+It runs in a folder that holds workloads.json, and ROW.npz for each row. It checks its results
+against ROW.reference.npz, which the first contender leaves, and writes its times to times.json.
 """
 
 import importlib
@@ -12,13 +12,14 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from workloads import WORKLOADS, Problem, milliseconds, require_agreement
+from workloads import Problem, Workload, milliseconds, require_agreement
 
 
-def time_rows(library, keys):
+def time_rows(library, seconds):
     contender = importlib.import_module(f"with_{library}")
     times = {}
-    for workload in (each for each in WORKLOADS if each.key in keys):
+    for fields in json.loads(Path("workloads.json").read_text()):
+        workload = Workload(**fields)
         reference = Path(f"{workload.key}.reference.npz")
         for variant in contender.variants(workload, Problem.load(f"{workload.key}.npz")):
             what = f"{contender.VERSION}, {workload.key} ({variant.name})"
@@ -27,20 +28,11 @@ def time_rows(library, keys):
                 np.savez(reference, **results)
             require_agreement(what, results, dict(np.load(reference)))
             del results
-            taken = times.setdefault(workload.key, {})[variant.name] = milliseconds(variant.call)
+            taken = milliseconds(variant.call, seconds, least=3)
+            times[workload.key] = min(taken, times.get(workload.key, taken))
             print(f"{what}: {taken:.3g} ms", file=sys.stderr)
     return {"version": contender.VERSION, "times": times}
 
 
-def peak_flops(dtype, size=2048):
-    """What NumPy's matrix product reaches, on all cores."""
-    square = np.ones((size, size), dtype)
-    return 2 * size**3 / milliseconds(lambda: square @ square) * 1000
-
-
 if __name__ == "__main__":
-    if sys.argv[1] == "peak":
-        report = {dtype: peak_flops(dtype) for dtype in ("float32", "float64")}
-    else:
-        report = time_rows(sys.argv[1], sys.argv[2:])
-    Path("times.json").write_text(json.dumps(report))
+    Path("times.json").write_text(json.dumps(time_rows(sys.argv[1], float(sys.argv[2]))))

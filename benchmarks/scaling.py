@@ -20,7 +20,7 @@ from unittest.mock import patch
 import numpy as np
 import with_nsmgen
 import with_numpy
-from cpu import ask
+from race import race
 from with_nsmgen import load, make_problem
 from workloads import (
     SPECS,
@@ -28,15 +28,14 @@ from workloads import (
     in_turns,
     milliseconds,
     print_table,
-    product_flops,
     require_agreement,
 )
 
 import nsmgen
 from nsmgen.support.resources import library_names
 
-ROWS = {each.key: each for each in WORKLOADS}
-TARGETED = [each for each in WORKLOADS if each.target]
+ROWS = {each.key.rpartition("-")[0]: each for each in WORKLOADS if not each.inputs}
+TARGETED = [each for each in ROWS.values() if each.target]
 
 START = """
 import sys, time, numpy
@@ -120,11 +119,17 @@ def memory():
         yield backend, *(f"{grown:.1f}" for grown in measure_built(source, MEMORY, *runs))
 
 
+def gradient_flops(workload):
+    """The operations in the matrix products that a gradient cannot avoid."""
+    weights = sum(np.prod(shape) for shape in load(workload).PARAMS.values() if len(shape) > 1)
+    return 6 * weights * workload.batch * workload.steps
+
+
 def _rates(field, values):
     yield "Gradient", *(f"{field} {value}" for value in values)
     for name in ("elman32-gradient", "lstm64-gradient", "gru64-gradient"):
         cases = [replace(ROWS[name], steps=256, **{field: value}) for value in values]
-        rates = (product_flops(each, make_problem(each)) / timed(each) / 1e6 for each in cases)
+        rates = (gradient_flops(each) / timed(each) / 1e6 for each in cases)
         yield ROWS[name].cell if field == "width" else name.partition("-")[0], *rates
 
 
@@ -156,22 +161,18 @@ def subnormals():
 
 
 def compilers():
-    """The C back end with AVX2 alone, with clang, and on one thread. Results must agree."""
+    """The C back end with AVX2 alone, with clang, and on one thread."""
     cases = [("CC", "gcc"), ("CC", "gcc -mno-avx512f"), ("CC", "clang"), ("NSMGEN_THREADS", "1")]
     cases = [
         (name, value) for name, value in cases if name != "CC" or shutil.which(value.split()[0])
     ]
     yield "Workload", *(f"{name}={value}" for name, value in cases)
-    columns = []
-    with tempfile.TemporaryDirectory() as folder:
-        for each in TARGETED:
-            make_problem(each).save(Path(folder, f"{each.key}.npz"))
-        for case in cases:
-            with patch.dict(os.environ, [case]):
-                keys = (each.key for each in TARGETED)
-                columns.append(ask(sys.executable, Path(folder), "nsmgen", *keys)["times"])
+    columns, options = [], argparse.Namespace(contenders=["nsmgen"], rounds=1, seconds=0.5)
+    for case in cases:
+        with patch.dict(os.environ, [case]):
+            columns += race(TARGETED, options).values()
     for each in TARGETED:
-        yield each.title, *(column[each.key]["c"] for column in columns)
+        yield each.title, *(column[each.key] for column in columns)
 
 
 def by_hand():

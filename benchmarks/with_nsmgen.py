@@ -10,6 +10,7 @@ VERSION = f"nsmgen {nsmgen.__version__}"
 
 def load(workload, backend="c"):
     settings = {"n_H": workload.width} if workload.width else {}
+    settings |= {"n_U": workload.inputs} if workload.inputs else {}
     spec = SPECS / f"{workload.cell}.nsm"
     return nsmgen.load(spec, backend=backend, dtype=workload.dtype, settings=settings)
 

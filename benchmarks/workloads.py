@@ -22,6 +22,12 @@ TITLES = {
     "peephole": "Peephole LSTM",
     "gru": "GRU",
     "narx": "NARX",
+    "min_gru": "minGRU",
+    "biquads": "Two biquads",
+    "selective": "Selective state space",
+    "delta_rule": "Delta rule",
+    "heads": "Four heads of",
+    "normalised": "Layer-normalised LSTM",
 }
 GATES = {"elman": "h", "lstm": "ifgo", "gru": "rzn"}  # in torch's order
 
@@ -37,10 +43,11 @@ class Workload:
     steps: int
     dtype: str = "float32"
     target: float | None = None
+    inputs: int | None = None  # by default, what the spec says
 
     @property
     def key(self):
-        return f"{self.cell}{self.width or ''}-{self.operation}"
+        return f"{self.cell}{self.width or ''}-{self.operation}-{self.batch}x{self.steps}"
 
     @property
     def title(self):
@@ -49,8 +56,8 @@ class Workload:
 
 
 WORKLOADS = [
-    Workload("tanks", None, "jacobian", 1, 16384, "float64", target=2),
-    Workload("state_space", 16, "jacobian", 1, 4096, "float64", target=12),
+    Workload("tanks", None, "jacobian", 1, 16384, "float64", target=1.5),
+    Workload("state_space", 16, "jacobian", 1, 4096, "float64", target=6),
     Workload("elman", 16, "gradient", 1, 4096, target=2),
     Workload("elman", 32, "gradient", 32, 512, target=4),
     Workload("second_order", 16, "gradient", 64, 256, target=3),
@@ -62,7 +69,16 @@ WORKLOADS = [
     Workload("elman", 16, "run", 1, 4096),
     Workload("elman", 32, "run", 32, 512),
     Workload("lstm", 64, "run", 32, 256),
-    Workload("lstm", 256, "run", 64, 64),
+    Workload("lstm", 256, "run", 64, 64, target=1),
+    Workload("lstm", 128, "gradient", 1, 1024, target=2, inputs=128),
+    Workload("lstm", 128, "gradient", 8, 256, target=1.6, inputs=128),
+    Workload("lstm", 512, "gradient", 16, 64, target=1.1, inputs=512),
+    Workload("min_gru", 256, "gradient", 4, 1024, target=1.5, inputs=256),
+    Workload("biquads", None, "gradient", 4, 48000, target=3),
+    Workload("selective", 128, "gradient", 4, 512),
+    Workload("delta_rule", 64, "gradient", 4, 512),
+    Workload("heads", 64, "gradient", 8, 256, inputs=256),
+    Workload("normalised", 128, "gradient", 8, 256, inputs=128),
 ]
 
 
@@ -117,22 +133,11 @@ def split_gates(cell, merged):
     }
 
 
-def product_flops(workload, problem):
-    """The operations in the matrix products that the workload cannot avoid; 0 for the tanks."""
-    weights = sum(value.size for value in problem.params.values() if value.ndim > 1)
-    each_step = 2 * weights * (3 if workload.operation == "gradient" else 1)
-    if workload.operation == "jacobian" and weights:
-        states = len(problem.params["W_x"])
-        columns = sum(value.size for value in problem.params.values())
-        each_step += 2 * states * (states + problem.dy.shape[-1]) * columns
-    return each_step * workload.batch * workload.steps
-
-
-def milliseconds(call, seconds=0.5):
-    """The median of at least 5 calls, after 2 that compile and warm up."""
-    call(), call()
+def milliseconds(call, seconds=0.5, least=5):
+    """The median of at least `least` calls, after one that warms up."""
+    call()
     times, end = [], time.perf_counter() + seconds
-    while len(times) < 5 or time.perf_counter() < end:
+    while len(times) < least or time.perf_counter() < end:
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)

@@ -74,8 +74,8 @@ def _forward(values, T, batch):
     values |= {"z": z}
 
 
-def _adjoint(values, derivatives, times, dot, einsum, T, batch):
-    """Back-propagation through time: dx is the gradient by x."""
+def _adjoint(values, derivatives, times, dot, einsum, T, batch, wants_du):
+    """Back-propagation through time: dx is the gradient by x, or None if that is not wanted."""
     W_xz, W_zu, W_zx = values["W_xz"], values["W_zu"], values["W_zx"]
     u, x, y = values["u"], values["x"], values["y"]
     z = values["z"]
@@ -100,14 +100,20 @@ def _adjoint(values, derivatives, times, dot, einsum, T, batch):
         times(dz, dz_sum_t, out=dz_sum_t)
         dx_prev += dot(dz_sum_t, W_zx)
     # z_i[t] = g(sum_j W^{zx}_{ij} x_j[t-1] + sum_j W^{zu}_{ij} u_j[t] + W^z_i)
-    du[...] = dot(dz_sum, W_zu)
+    if wants_du:
+        du[...] = dot(dz_sum, W_zu)
     # y_i[t] = g(sum_j W^{xz}_{ij} z_j[t] + W^x_i)    for i = 1..n_Y
-    dW_xz += dot(_rows(dy_sum).T, _rows(z))
-    dW_x += dy_sum.sum(axis=(0, 1))
+    if dW_xz is not None:
+        dW_xz += dot(_rows(dy_sum).T, _rows(z))
+    if dW_x is not None:
+        dW_x += dy_sum.sum(axis=(0, 1))
     # z_i[t] = g(sum_j W^{zx}_{ij} x_j[t-1] + sum_j W^{zu}_{ij} u_j[t] + W^z_i)
-    dW_zx += dot(_rows(dz_sum).T, _rows(x[steps - 1]))
-    dW_zu += dot(_rows(dz_sum).T, _rows(u))
-    dW_z += dz_sum.sum(axis=(0, 1))
+    if dW_zx is not None:
+        dW_zx += dot(_rows(dz_sum).T, _rows(x[steps - 1]))
+    if dW_zu is not None:
+        dW_zu += dot(_rows(dz_sum).T, _rows(u))
+    if dW_z is not None:
+        dW_z += dz_sum.sum(axis=(0, 1))
 
 
 def _tangent(values, derivatives, times, dot, einsum, T, columns, batch):
@@ -142,6 +148,7 @@ def _tangent(values, derivatives, times, dot, einsum, T, columns, batch):
 
 # The initial state
 
+_STORED = ["x"]
 _PASTS = {"x_past": (1, 1)}
 
 
@@ -200,6 +207,13 @@ _PLAIN = np.multiply, _matmul, _einsum
 _ABSORBING = _times, _absorbing(_matmul), _absorbing(_einsum)
 
 
+def _exactly(compute):
+    """Plain products are faster, and right unless they give a NaN."""
+    with np.errstate(all="ignore"):
+        results = compute(_PLAIN)
+        return compute(_ABSORBING) if any(np.isnan(each).any() for each in results) else results
+
+
 def _regular(slope, value):
     """Where a value is finite and its slope is not, the slope is 0."""
     return np.where(np.isfinite(value) & ~np.isfinite(slope), DTYPE.type(0), slope)
@@ -244,17 +258,7 @@ def init_params(seed=0):
 
 def pack(params):
     """The parameters as one new vector, in the order of PARAMS, by rows."""
-    if not hasattr(params, "keys"):
-        raise ValueError(f"params is a {type(params).__name__}; expected a dict of {list(PARAMS)}")
-    if (params.keys() if type(params) is dict else set(params.keys())) != PARAMS.keys():
-        faults = [f"lacks {name!r}" for name in PARAMS if name not in params]
-        faults += [f"has an unknown {name!r}" for name in params.keys() if name not in PARAMS]
-        raise ValueError(f"params {' and '.join(faults)}; expected {list(PARAMS)}")
-    arrays = [params[name] for name in PARAMS]
-    # Converting each of them would take half of the time of a `step`.
-    if arrays and all(map(_is_ready, arrays, PARAMS.values())):
-        return np.concatenate(arrays, axis=None)
-    arrays = list(map(_array, PARAMS, arrays, PARAMS.values()))
+    arrays = _parameters(params)
     return xp.concatenate(arrays, axis=None) if arrays else xp.zeros(0, DTYPE)
 
 
@@ -297,7 +301,7 @@ def step(params, u, state):
 def trace(params, u, state=None, *, lengths=None):
     """Every signal over time, by name."""
     theta, u, first, lengths, pick = _arguments(params, u, state, lengths)
-    return _cut(_trace(theta, u, first, lengths)[pick], SIGNALS)
+    return _cut(_trace(theta, u, first, lengths)[0][pick], SIGNALS)
 
 
 def vjp(params, u, state=None, *, lengths=None):
@@ -309,12 +313,13 @@ def vjp(params, u, state=None, *, lengths=None):
     shapes = like_u, y.shape, last.shape, inputs.shape[:2] + (_N_Y,)
     one_state = state is None or np.ndim(state) == 1
 
-    def pullback(dy, dstate=None):
+    def pullback(dy, dstate=None, *, wrt=None, wrt_input=True):
+        """dparams has the parameters in `wrt` alone, and du is None unless `wrt_input`."""
         dy = _array("dy", _by_name("dy", dy, OUTPUTS), shapes[1]).reshape(shapes[3])
         dlast = xp.zeros(shapes[2], DTYPE) if dstate is None else _array("dstate", dstate, shapes[2])
-        dtheta, du, dfirst = back(dy, dlast.reshape(batch, _N_STATE))
+        dparams, du, dfirst = back(dy, dlast.reshape(batch, _N_STATE), _wanted(wrt), wrt_input)
         dfirst = dfirst.sum(axis=0) if one_state else dfirst
-        return _cut(dtheta, PARAMS), du.reshape(shapes[0]), dfirst
+        return dparams, du.reshape(shapes[0]) if wrt_input else None, dfirst
 
     return y, last, pullback
 
@@ -326,13 +331,8 @@ def jacobian(params, u, state=None, *, sensitivity=None, wrt=None, wrt_state=Fal
     `wrt_state`. Pass `state` and `sensitivity` back in to go on from where this call ended.
     """
     theta, u, first, lengths, pick = _arguments(params, u, state, lengths)
-    wanted = set(PARAMS if wrt is None else [wrt] if isinstance(wrt, str) else wrt)
-    if unknown := wanted - PARAMS.keys():
-        raise ValueError(f"wrt has an unknown {unknown.pop()!r}; expected some of {list(PARAMS)}")
-    columns, count = np.full(len(PARAMS), -1, np.int64), 0
-    for place, (name, shape) in enumerate(PARAMS.items()):
-        if name in wanted:
-            columns[place], count = count, count + math.prod(shape)
+    wanted = _wanted(wrt)
+    columns, count = _columns(wanted)
     shape = (_N_STATE, count + _N_STATE * bool(wrt_state))
     carried = xp.zeros((len(u), *shape), DTYPE)
     if sensitivity is not None:
@@ -349,7 +349,7 @@ def linearize(params, u, state):
     rows = _N_STATE + _N_Y
     back = _vjp(theta, xp.repeat(u, rows, axis=0), xp.repeat(first, rows, axis=0), None)[2]
     seeds = xp.tile(xp.eye(rows, dtype=DTYPE), (len(u), 1))
-    _, du, dstate = back(seeds[:, None, _N_STATE:].copy(), seeds[:, :_N_STATE].copy())
+    _, du, dstate = back(seeds[:, None, _N_STATE:].copy(), seeds[:, :_N_STATE].copy(), {}, True)
     by_u, by_state = du.reshape(len(u), rows, _N_U), dstate.reshape(len(u), rows, _N_STATE)
     parts = slice(_N_STATE), slice(_N_STATE, None)
     return tuple(by[pick, part].copy() for part in parts for by in (by_state, by_u))
@@ -450,6 +450,41 @@ def _cut(flat, shapes):
     return views
 
 
+def _parameters(params):
+    if not hasattr(params, "keys"):
+        raise ValueError(f"params is a {type(params).__name__}; expected a dict of {list(PARAMS)}")
+    if (params.keys() if type(params) is dict else set(params.keys())) != PARAMS.keys():
+        faults = [f"lacks {name!r}" for name in PARAMS if name not in params]
+        faults += [f"has an unknown {name!r}" for name in params.keys() if name not in PARAMS]
+        raise ValueError(f"params {' and '.join(faults)}; expected {list(PARAMS)}")
+    arrays = [params[name] for name in PARAMS]
+    if all(map(_is_ready, arrays, PARAMS.values())):  # converting takes half of a `step`'s time
+        return arrays
+    return list(map(_array, PARAMS, arrays, PARAMS.values()))
+
+
+_theta = pack
+
+
+def _wanted(wrt):
+    """The shapes of the parameters that `wrt` names, in the order of PARAMS."""
+    if wrt is None:
+        return PARAMS
+    wanted = {wrt} if isinstance(wrt, str) else set(wrt)
+    if unknown := wanted - PARAMS.keys():
+        raise ValueError(f"wrt has an unknown {unknown.pop()!r}; expected some of {list(PARAMS)}")
+    return {name: shape for name, shape in PARAMS.items() if name in wanted}
+
+
+def _columns(shapes):
+    """Where each of PARAMS begins among those in `shapes`, or -1; and their size in all."""
+    columns, count = [], 0
+    for name, shape in PARAMS.items():
+        columns.append(count if name in shapes else -1)
+        count += math.prod(shape) * (name in shapes)
+    return np.array(columns, np.int64), count
+
+
 def _first_state(theta, state, batch, pick):
     if state is None:
         state = xp.asarray(_start(theta)[0])
@@ -462,7 +497,7 @@ def _first_state(theta, state, batch, pick):
 
 def _arguments(params, u, state, lengths):
     """Checked arguments with a batch axis, and the subscript that gives results the caller's form."""
-    theta, u = pack(params), _real("u", _by_name("u", u, INPUTS))
+    theta, u = _theta(params), _real("u", _by_name("u", u, INPUTS))
     if u.ndim == 1 and _N_U == 1:
         u = u[:, None]
     if u.ndim not in (2, 3) or u.shape[-1] != _N_U:
@@ -482,7 +517,7 @@ def _point(params, u, state):
     """The same for one step, which becomes a time axis of length 1."""
     if type(u) is not np.ndarray:
         u = _by_name("u", u, INPUTS, is_sample=True)
-    theta, u = pack(params), _real("u", u)
+    theta, u = _theta(params), _real("u", u)
     if u.ndim == 0 and _N_U == 1:
         u = u[None]
     if u.ndim not in (1, 2) or u.shape[-1] != _N_U:
@@ -496,7 +531,6 @@ def _point(params, u, state):
 # The signals that meet the caller's arrays, as (stored steps, shape).
 _EDGE = {"u": (0, (2,)), "x": (1, (1,)), "y": (0, (1,))}
 _GIVEN = ["u"]
-_STORED = ["x"]
 _LATE = []  # defined at [t+1]
 _WIDTH = 13  # numbers computed in a step
 
@@ -586,32 +620,26 @@ def _run(theta, u, state, lengths):
 
 
 def _trace(theta, u, state, lengths):
-    values = _simulate(theta, u, state, lengths)[0]
-    return _live(_gather(values, SIGNALS, u.shape[1], (len(u),)), lengths)
-
-
-def _exactly(compute):
-    """Plain products are faster, and right unless they give a NaN."""
-    with np.errstate(all="ignore"):
-        results = compute(_PLAIN)
-        return compute(_ABSORBING) if any(np.isnan(each).any() for each in results) else results
+    values, _, last, _ = _simulate(theta, u, state, lengths)
+    return _live(_gather(values, SIGNALS, u.shape[1], (len(u),)), lengths), last
 
 
 def _vjp(theta, u, state, lengths):
     values, y, last, ends = _simulate(theta, u, state, lengths)
     batch, T = u.shape[:2]
 
-    def back(dy, dstate):
+    def back(dy, dstate, shapes, wants_du):
         def compute(products):
-            dtheta = np.zeros(_N_PARAMS, DTYPE)
-            adjoints = _edge(T, batch) | _cut(dtheta, PARAMS)
+            dtheta = np.zeros(_columns(shapes)[1], DTYPE)
+            adjoints = _edge(T, batch) | dict.fromkeys(PARAMS) | _cut(dtheta, shapes)
             _scatter(adjoints, OUTPUTS, _live(dy, lengths))
             _add_state(adjoints, ends, dstate)
-            _adjoint(values, adjoints, *products, T, batch)
-            du = _live(_gather(adjoints, _GIVEN, T, (batch,)), lengths)
+            _adjoint(values, adjoints, *products, T, batch, wants_du)
+            du = _live(_gather(adjoints, _GIVEN if wants_du else (), T, (batch,)), lengths)
             return dtheta, du, _state(adjoints, np.zeros(batch, int))
 
-        return _exactly(compute)
+        dtheta, *others = _exactly(compute)
+        return _cut(dtheta, shapes), *others
 
     return y, last, back
 

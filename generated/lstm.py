@@ -121,8 +121,8 @@ def _forward(values, T, batch):
     values |= {"f": f, "i": i, "c_tanh": c_tanh, "o": o, "h_tanh": h_tanh}
 
 
-def _adjoint(values, derivatives, times, dot, einsum, T, batch):
-    """Back-propagation through time: dx is the gradient by x."""
+def _adjoint(values, derivatives, times, dot, einsum, T, batch, wants_du):
+    """Back-propagation through time: dx is the gradient by x, or None if that is not wanted."""
     W_ch, W_cu, W_fh = values["W_ch"], values["W_cu"], values["W_fh"]
     W_fu, W_ih, W_iu = values["W_fu"], values["W_ih"], values["W_iu"]
     W_oh, W_ou, c = values["W_oh"], values["W_ou"], values["c"]
@@ -171,25 +171,38 @@ def _adjoint(values, derivatives, times, dot, einsum, T, batch):
             + dot(df_sum_t, W_fh)
             + dot(di_sum_t, W_ih)
         )
-    du[...] = dot(dc_sum, W_cu) + dot(do_sum, W_ou) + dot(df_sum, W_fu) + dot(di_sum, W_iu)
+    if wants_du:
+        du[...] = dot(dc_sum, W_cu) + dot(do_sum, W_ou) + dot(df_sum, W_fu) + dot(di_sum, W_iu)
     h_past = h[steps - 1]
     # c_j[t] = f_j[t] c_j[t-1] + i_j[t] g(sum_k W^{cu}_{jk} u_k[t] + sum_k W^{ch}_{jk} h_k[t-1]
     #     + W^c_j)
-    dW_cu += dot(_rows(dc_sum).T, _rows(u))
-    dW_ch += dot(_rows(dc_sum).T, _rows(h_past))
-    dW_c += dc_sum.sum(axis=(0, 1))
+    if dW_cu is not None:
+        dW_cu += dot(_rows(dc_sum).T, _rows(u))
+    if dW_ch is not None:
+        dW_ch += dot(_rows(dc_sum).T, _rows(h_past))
+    if dW_c is not None:
+        dW_c += dc_sum.sum(axis=(0, 1))
     # o_j[t] = logistic(sum_k W^{ou}_{jk} u_k[t] + sum_k W^{oh}_{jk} h_k[t-1] + W^o_j)
-    dW_ou += dot(_rows(do_sum).T, _rows(u))
-    dW_oh += dot(_rows(do_sum).T, _rows(h_past))
-    dW_o += do_sum.sum(axis=(0, 1))
+    if dW_ou is not None:
+        dW_ou += dot(_rows(do_sum).T, _rows(u))
+    if dW_oh is not None:
+        dW_oh += dot(_rows(do_sum).T, _rows(h_past))
+    if dW_o is not None:
+        dW_o += do_sum.sum(axis=(0, 1))
     # f_j[t] = logistic(sum_k W^{fu}_{jk} u_k[t] + sum_k W^{fh}_{jk} h_k[t-1] + W^f_j)
-    dW_fu += dot(_rows(df_sum).T, _rows(u))
-    dW_fh += dot(_rows(df_sum).T, _rows(h_past))
-    dW_f += df_sum.sum(axis=(0, 1))
+    if dW_fu is not None:
+        dW_fu += dot(_rows(df_sum).T, _rows(u))
+    if dW_fh is not None:
+        dW_fh += dot(_rows(df_sum).T, _rows(h_past))
+    if dW_f is not None:
+        dW_f += df_sum.sum(axis=(0, 1))
     # i_j[t] = logistic(sum_k W^{iu}_{jk} u_k[t] + sum_k W^{ih}_{jk} h_k[t-1] + W^i_j)
-    dW_iu += dot(_rows(di_sum).T, _rows(u))
-    dW_ih += dot(_rows(di_sum).T, _rows(h_past))
-    dW_i += di_sum.sum(axis=(0, 1))
+    if dW_iu is not None:
+        dW_iu += dot(_rows(di_sum).T, _rows(u))
+    if dW_ih is not None:
+        dW_ih += dot(_rows(di_sum).T, _rows(h_past))
+    if dW_i is not None:
+        dW_i += di_sum.sum(axis=(0, 1))
 
 
 def _tangent(values, derivatives, times, dot, einsum, T, columns, batch):
@@ -264,6 +277,7 @@ def _tangent(values, derivatives, times, dot, einsum, T, columns, batch):
 
 # The initial state
 
+_STORED = ["c", "h"]
 _PASTS = {"c_past": (1, 4), "h_past": (1, 4)}
 
 
@@ -322,6 +336,13 @@ _PLAIN = np.multiply, _matmul, _einsum
 _ABSORBING = _times, _absorbing(_matmul), _absorbing(_einsum)
 
 
+def _exactly(compute):
+    """Plain products are faster, and right unless they give a NaN."""
+    with np.errstate(all="ignore"):
+        results = compute(_PLAIN)
+        return compute(_ABSORBING) if any(np.isnan(each).any() for each in results) else results
+
+
 def _regular(slope, value):
     """Where a value is finite and its slope is not, the slope is 0."""
     return np.where(np.isfinite(value) & ~np.isfinite(slope), DTYPE.type(0), slope)
@@ -366,17 +387,7 @@ def init_params(seed=0):
 
 def pack(params):
     """The parameters as one new vector, in the order of PARAMS, by rows."""
-    if not hasattr(params, "keys"):
-        raise ValueError(f"params is a {type(params).__name__}; expected a dict of {list(PARAMS)}")
-    if (params.keys() if type(params) is dict else set(params.keys())) != PARAMS.keys():
-        faults = [f"lacks {name!r}" for name in PARAMS if name not in params]
-        faults += [f"has an unknown {name!r}" for name in params.keys() if name not in PARAMS]
-        raise ValueError(f"params {' and '.join(faults)}; expected {list(PARAMS)}")
-    arrays = [params[name] for name in PARAMS]
-    # Converting each of them would take half of the time of a `step`.
-    if arrays and all(map(_is_ready, arrays, PARAMS.values())):
-        return np.concatenate(arrays, axis=None)
-    arrays = list(map(_array, PARAMS, arrays, PARAMS.values()))
+    arrays = _parameters(params)
     return xp.concatenate(arrays, axis=None) if arrays else xp.zeros(0, DTYPE)
 
 
@@ -419,7 +430,7 @@ def step(params, u, state):
 def trace(params, u, state=None, *, lengths=None):
     """Every signal over time, by name."""
     theta, u, first, lengths, pick = _arguments(params, u, state, lengths)
-    return _cut(_trace(theta, u, first, lengths)[pick], SIGNALS)
+    return _cut(_trace(theta, u, first, lengths)[0][pick], SIGNALS)
 
 
 def vjp(params, u, state=None, *, lengths=None):
@@ -431,12 +442,13 @@ def vjp(params, u, state=None, *, lengths=None):
     shapes = like_u, y.shape, last.shape, inputs.shape[:2] + (_N_Y,)
     one_state = state is None or np.ndim(state) == 1
 
-    def pullback(dy, dstate=None):
+    def pullback(dy, dstate=None, *, wrt=None, wrt_input=True):
+        """dparams has the parameters in `wrt` alone, and du is None unless `wrt_input`."""
         dy = _array("dy", _by_name("dy", dy, OUTPUTS), shapes[1]).reshape(shapes[3])
         dlast = xp.zeros(shapes[2], DTYPE) if dstate is None else _array("dstate", dstate, shapes[2])
-        dtheta, du, dfirst = back(dy, dlast.reshape(batch, _N_STATE))
+        dparams, du, dfirst = back(dy, dlast.reshape(batch, _N_STATE), _wanted(wrt), wrt_input)
         dfirst = dfirst.sum(axis=0) if one_state else dfirst
-        return _cut(dtheta, PARAMS), du.reshape(shapes[0]), dfirst
+        return dparams, du.reshape(shapes[0]) if wrt_input else None, dfirst
 
     return y, last, pullback
 
@@ -448,13 +460,8 @@ def jacobian(params, u, state=None, *, sensitivity=None, wrt=None, wrt_state=Fal
     `wrt_state`. Pass `state` and `sensitivity` back in to go on from where this call ended.
     """
     theta, u, first, lengths, pick = _arguments(params, u, state, lengths)
-    wanted = set(PARAMS if wrt is None else [wrt] if isinstance(wrt, str) else wrt)
-    if unknown := wanted - PARAMS.keys():
-        raise ValueError(f"wrt has an unknown {unknown.pop()!r}; expected some of {list(PARAMS)}")
-    columns, count = np.full(len(PARAMS), -1, np.int64), 0
-    for place, (name, shape) in enumerate(PARAMS.items()):
-        if name in wanted:
-            columns[place], count = count, count + math.prod(shape)
+    wanted = _wanted(wrt)
+    columns, count = _columns(wanted)
     shape = (_N_STATE, count + _N_STATE * bool(wrt_state))
     carried = xp.zeros((len(u), *shape), DTYPE)
     if sensitivity is not None:
@@ -471,7 +478,7 @@ def linearize(params, u, state):
     rows = _N_STATE + _N_Y
     back = _vjp(theta, xp.repeat(u, rows, axis=0), xp.repeat(first, rows, axis=0), None)[2]
     seeds = xp.tile(xp.eye(rows, dtype=DTYPE), (len(u), 1))
-    _, du, dstate = back(seeds[:, None, _N_STATE:].copy(), seeds[:, :_N_STATE].copy())
+    _, du, dstate = back(seeds[:, None, _N_STATE:].copy(), seeds[:, :_N_STATE].copy(), {}, True)
     by_u, by_state = du.reshape(len(u), rows, _N_U), dstate.reshape(len(u), rows, _N_STATE)
     parts = slice(_N_STATE), slice(_N_STATE, None)
     return tuple(by[pick, part].copy() for part in parts for by in (by_state, by_u))
@@ -572,6 +579,41 @@ def _cut(flat, shapes):
     return views
 
 
+def _parameters(params):
+    if not hasattr(params, "keys"):
+        raise ValueError(f"params is a {type(params).__name__}; expected a dict of {list(PARAMS)}")
+    if (params.keys() if type(params) is dict else set(params.keys())) != PARAMS.keys():
+        faults = [f"lacks {name!r}" for name in PARAMS if name not in params]
+        faults += [f"has an unknown {name!r}" for name in params.keys() if name not in PARAMS]
+        raise ValueError(f"params {' and '.join(faults)}; expected {list(PARAMS)}")
+    arrays = [params[name] for name in PARAMS]
+    if all(map(_is_ready, arrays, PARAMS.values())):  # converting takes half of a `step`'s time
+        return arrays
+    return list(map(_array, PARAMS, arrays, PARAMS.values()))
+
+
+_theta = pack
+
+
+def _wanted(wrt):
+    """The shapes of the parameters that `wrt` names, in the order of PARAMS."""
+    if wrt is None:
+        return PARAMS
+    wanted = {wrt} if isinstance(wrt, str) else set(wrt)
+    if unknown := wanted - PARAMS.keys():
+        raise ValueError(f"wrt has an unknown {unknown.pop()!r}; expected some of {list(PARAMS)}")
+    return {name: shape for name, shape in PARAMS.items() if name in wanted}
+
+
+def _columns(shapes):
+    """Where each of PARAMS begins among those in `shapes`, or -1; and their size in all."""
+    columns, count = [], 0
+    for name, shape in PARAMS.items():
+        columns.append(count if name in shapes else -1)
+        count += math.prod(shape) * (name in shapes)
+    return np.array(columns, np.int64), count
+
+
 def _first_state(theta, state, batch, pick):
     if state is None:
         state = xp.asarray(_start(theta)[0])
@@ -584,7 +626,7 @@ def _first_state(theta, state, batch, pick):
 
 def _arguments(params, u, state, lengths):
     """Checked arguments with a batch axis, and the subscript that gives results the caller's form."""
-    theta, u = pack(params), _real("u", _by_name("u", u, INPUTS))
+    theta, u = _theta(params), _real("u", _by_name("u", u, INPUTS))
     if u.ndim == 1 and _N_U == 1:
         u = u[:, None]
     if u.ndim not in (2, 3) or u.shape[-1] != _N_U:
@@ -604,7 +646,7 @@ def _point(params, u, state):
     """The same for one step, which becomes a time axis of length 1."""
     if type(u) is not np.ndarray:
         u = _by_name("u", u, INPUTS, is_sample=True)
-    theta, u = pack(params), _real("u", u)
+    theta, u = _theta(params), _real("u", u)
     if u.ndim == 0 and _N_U == 1:
         u = u[None]
     if u.ndim not in (1, 2) or u.shape[-1] != _N_U:
@@ -618,7 +660,6 @@ def _point(params, u, state):
 # The signals that meet the caller's arrays, as (stored steps, shape).
 _EDGE = {"u": (0, (2,)), "c": (1, (4,)), "h": (1, (4,))}
 _GIVEN = ["u"]
-_STORED = ["c", "h"]
 _LATE = []  # defined at [t+1]
 _WIDTH = 46  # numbers computed in a step
 
@@ -708,32 +749,26 @@ def _run(theta, u, state, lengths):
 
 
 def _trace(theta, u, state, lengths):
-    values = _simulate(theta, u, state, lengths)[0]
-    return _live(_gather(values, SIGNALS, u.shape[1], (len(u),)), lengths)
-
-
-def _exactly(compute):
-    """Plain products are faster, and right unless they give a NaN."""
-    with np.errstate(all="ignore"):
-        results = compute(_PLAIN)
-        return compute(_ABSORBING) if any(np.isnan(each).any() for each in results) else results
+    values, _, last, _ = _simulate(theta, u, state, lengths)
+    return _live(_gather(values, SIGNALS, u.shape[1], (len(u),)), lengths), last
 
 
 def _vjp(theta, u, state, lengths):
     values, y, last, ends = _simulate(theta, u, state, lengths)
     batch, T = u.shape[:2]
 
-    def back(dy, dstate):
+    def back(dy, dstate, shapes, wants_du):
         def compute(products):
-            dtheta = np.zeros(_N_PARAMS, DTYPE)
-            adjoints = _edge(T, batch) | _cut(dtheta, PARAMS)
+            dtheta = np.zeros(_columns(shapes)[1], DTYPE)
+            adjoints = _edge(T, batch) | dict.fromkeys(PARAMS) | _cut(dtheta, shapes)
             _scatter(adjoints, OUTPUTS, _live(dy, lengths))
             _add_state(adjoints, ends, dstate)
-            _adjoint(values, adjoints, *products, T, batch)
-            du = _live(_gather(adjoints, _GIVEN, T, (batch,)), lengths)
+            _adjoint(values, adjoints, *products, T, batch, wants_du)
+            du = _live(_gather(adjoints, _GIVEN if wants_du else (), T, (batch,)), lengths)
             return dtheta, du, _state(adjoints, np.zeros(batch, int))
 
-        return _exactly(compute)
+        dtheta, *others = _exactly(compute)
+        return _cut(dtheta, shapes), *others
 
     return y, last, back
 

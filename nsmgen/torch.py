@@ -206,8 +206,12 @@ class _Recurrence(torch.autograd.Function):
         if pullback is None:
             pullback = ctx.pullback = call.evaluate(call.module.vjp, ctx.saved_tensors)[2]
         with _on_device(call.device) as to_array:
-            dparams, du, dstate = pullback(to_array(dy), to_array(dlast))
-            gradients = (None, du, dstate, *(dparams[name] for name in call.module.PARAMS))
+            _, needs_u, _, *needs = ctx.needs_input_grad
+            wrt = [name for name, needed in zip(call.module.PARAMS, needs, strict=True) if needed]
+            dparams, du, dstate = pullback(
+                to_array(dy), to_array(dlast), wrt=wrt, wrt_input=needs_u
+            )
+            gradients = (None, du, dstate, *map(dparams.get, call.module.PARAMS))
             return tuple(
                 _to_tensor(gradient) if needed else None
                 for gradient, needed in zip(gradients, ctx.needs_input_grad, strict=True)

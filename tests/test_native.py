@@ -132,8 +132,8 @@ def test_other_compilers_and_vector_widths(compiler):
 
 
 def test_a_step_that_is_split_into_parts(monkeypatch):
-    monkeypatch.setattr("nsmgen.backends.c.module.LONGEST_STEP", 0)
-    monkeypatch.setattr("nsmgen.backends.c.module.PART", 2)
+    monkeypatch.setattr("nsmgen.backends.c.tiles.LONGEST_STEP", 0)
+    monkeypatch.setattr("nsmgen.backends.c.tiles.PART", 2)
     with_scalars = CELL + " / s\nhidden s\ns = 2 + sin(u_1 x_2[t-1])"
     names = {}
     exec(ALL_CALLS.format(spec=with_scalars), names)

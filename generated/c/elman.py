@@ -50,6 +50,7 @@ _N_U, _N_Y, _N_STATE = (
 
 # The initial state
 
+_STORED = ["x"]
 _PASTS = {"x_past": (1, 4)}
 
 
@@ -86,17 +87,7 @@ def init_params(seed=0):
 
 def pack(params):
     """The parameters as one new vector, in the order of PARAMS, by rows."""
-    if not hasattr(params, "keys"):
-        raise ValueError(f"params is a {type(params).__name__}; expected a dict of {list(PARAMS)}")
-    if (params.keys() if type(params) is dict else set(params.keys())) != PARAMS.keys():
-        faults = [f"lacks {name!r}" for name in PARAMS if name not in params]
-        faults += [f"has an unknown {name!r}" for name in params.keys() if name not in PARAMS]
-        raise ValueError(f"params {' and '.join(faults)}; expected {list(PARAMS)}")
-    arrays = [params[name] for name in PARAMS]
-    # Converting each of them would take half of the time of a `step`.
-    if arrays and all(map(_is_ready, arrays, PARAMS.values())):
-        return np.concatenate(arrays, axis=None)
-    arrays = list(map(_array, PARAMS, arrays, PARAMS.values()))
+    arrays = _parameters(params)
     return xp.concatenate(arrays, axis=None) if arrays else xp.zeros(0, DTYPE)
 
 
@@ -141,7 +132,7 @@ def step(params, u, state):
 def trace(params, u, state=None, *, lengths=None):
     """Every signal over time, by name."""
     theta, u, first, lengths, pick = _arguments(params, u, state, lengths)
-    return _cut(_trace(theta, u, first, lengths)[pick], SIGNALS)
+    return _cut(_trace(theta, u, first, lengths)[0][pick], SIGNALS)
 
 
 def vjp(params, u, state=None, *, lengths=None):
@@ -153,12 +144,13 @@ def vjp(params, u, state=None, *, lengths=None):
     shapes = like_u, y.shape, last.shape, inputs.shape[:2] + (_N_Y,)
     one_state = state is None or np.ndim(state) == 1
 
-    def pullback(dy, dstate=None):
+    def pullback(dy, dstate=None, *, wrt=None, wrt_input=True):
+        """dparams has the parameters in `wrt` alone, and du is None unless `wrt_input`."""
         dy = _array("dy", _by_name("dy", dy, OUTPUTS), shapes[1]).reshape(shapes[3])
         dlast = xp.zeros(shapes[2], DTYPE) if dstate is None else _array("dstate", dstate, shapes[2])
-        dtheta, du, dfirst = back(dy, dlast.reshape(batch, _N_STATE))
+        dparams, du, dfirst = back(dy, dlast.reshape(batch, _N_STATE), _wanted(wrt), wrt_input)
         dfirst = dfirst.sum(axis=0) if one_state else dfirst
-        return _cut(dtheta, PARAMS), du.reshape(shapes[0]), dfirst
+        return dparams, du.reshape(shapes[0]) if wrt_input else None, dfirst
 
     return y, last, pullback
 
@@ -170,13 +162,8 @@ def jacobian(params, u, state=None, *, sensitivity=None, wrt=None, wrt_state=Fal
     `wrt_state`. Pass `state` and `sensitivity` back in to go on from where this call ended.
     """
     theta, u, first, lengths, pick = _arguments(params, u, state, lengths)
-    wanted = set(PARAMS if wrt is None else [wrt] if isinstance(wrt, str) else wrt)
-    if unknown := wanted - PARAMS.keys():
-        raise ValueError(f"wrt has an unknown {unknown.pop()!r}; expected some of {list(PARAMS)}")
-    columns, count = np.full(len(PARAMS), -1, np.int64), 0
-    for place, (name, shape) in enumerate(PARAMS.items()):
-        if name in wanted:
-            columns[place], count = count, count + math.prod(shape)
+    wanted = _wanted(wrt)
+    columns, count = _columns(wanted)
     shape = (_N_STATE, count + _N_STATE * bool(wrt_state))
     carried = xp.zeros((len(u), *shape), DTYPE)
     if sensitivity is not None:
@@ -193,7 +180,7 @@ def linearize(params, u, state):
     rows = _N_STATE + _N_Y
     back = _vjp(theta, xp.repeat(u, rows, axis=0), xp.repeat(first, rows, axis=0), None)[2]
     seeds = xp.tile(xp.eye(rows, dtype=DTYPE), (len(u), 1))
-    _, du, dstate = back(seeds[:, None, _N_STATE:].copy(), seeds[:, :_N_STATE].copy())
+    _, du, dstate = back(seeds[:, None, _N_STATE:].copy(), seeds[:, :_N_STATE].copy(), {}, True)
     by_u, by_state = du.reshape(len(u), rows, _N_U), dstate.reshape(len(u), rows, _N_STATE)
     parts = slice(_N_STATE), slice(_N_STATE, None)
     return tuple(by[pick, part].copy() for part in parts for by in (by_state, by_u))
@@ -294,6 +281,41 @@ def _cut(flat, shapes):
     return views
 
 
+def _parameters(params):
+    if not hasattr(params, "keys"):
+        raise ValueError(f"params is a {type(params).__name__}; expected a dict of {list(PARAMS)}")
+    if (params.keys() if type(params) is dict else set(params.keys())) != PARAMS.keys():
+        faults = [f"lacks {name!r}" for name in PARAMS if name not in params]
+        faults += [f"has an unknown {name!r}" for name in params.keys() if name not in PARAMS]
+        raise ValueError(f"params {' and '.join(faults)}; expected {list(PARAMS)}")
+    arrays = [params[name] for name in PARAMS]
+    if all(map(_is_ready, arrays, PARAMS.values())):  # converting takes half of a `step`'s time
+        return arrays
+    return list(map(_array, PARAMS, arrays, PARAMS.values()))
+
+
+_theta = pack
+
+
+def _wanted(wrt):
+    """The shapes of the parameters that `wrt` names, in the order of PARAMS."""
+    if wrt is None:
+        return PARAMS
+    wanted = {wrt} if isinstance(wrt, str) else set(wrt)
+    if unknown := wanted - PARAMS.keys():
+        raise ValueError(f"wrt has an unknown {unknown.pop()!r}; expected some of {list(PARAMS)}")
+    return {name: shape for name, shape in PARAMS.items() if name in wanted}
+
+
+def _columns(shapes):
+    """Where each of PARAMS begins among those in `shapes`, or -1; and their size in all."""
+    columns, count = [], 0
+    for name, shape in PARAMS.items():
+        columns.append(count if name in shapes else -1)
+        count += math.prod(shape) * (name in shapes)
+    return np.array(columns, np.int64), count
+
+
 def _first_state(theta, state, batch, pick):
     if state is None:
         state = xp.asarray(_start(theta)[0])
@@ -306,7 +328,7 @@ def _first_state(theta, state, batch, pick):
 
 def _arguments(params, u, state, lengths):
     """Checked arguments with a batch axis, and the subscript that gives results the caller's form."""
-    theta, u = pack(params), _real("u", _by_name("u", u, INPUTS))
+    theta, u = _theta(params), _real("u", _by_name("u", u, INPUTS))
     if u.ndim == 1 and _N_U == 1:
         u = u[:, None]
     if u.ndim not in (2, 3) or u.shape[-1] != _N_U:
@@ -326,7 +348,7 @@ def _point(params, u, state):
     """The same for one step, which becomes a time axis of length 1."""
     if type(u) is not np.ndarray:
         u = _by_name("u", u, INPUTS, is_sample=True)
-    theta, u = pack(params), _real("u", u)
+    theta, u = _theta(params), _real("u", u)
     if u.ndim == 0 and _N_U == 1:
         u = u[None]
     if u.ndim not in (1, 2) or u.shape[-1] != _N_U:
@@ -339,13 +361,13 @@ def _point(params, u, state):
 
 _GROUP = 8  # sequences in the widest vector
 _N_TRACED = 7
-_FIRST_COLUMNS = np.cumsum([0, *map(math.prod, PARAMS.values())], dtype=np.int64)
+_ALL_COLUMNS = _columns(PARAMS)
 # Rough cycles for one step, by which the ways of running it are chosen.
 _COSTS = {"wide": 106, "narrow": 94, "tangent": 149, "sweep": 545, "sweep_columns": 40}
 _THREADED = 400_000  # cycles; less work is done before a thread has started
 _SAW_NAN, _NO_MEMORY = 1, 2
 _OUT_OF_MEMORY = f"there is not enough memory to run {NAME}"
-_CALL = struct.Struct("6q16P")
+_CALL = struct.Struct("7q18P")
 _StepResult = ctypes.c_char * ((_N_Y + _N_STATE) * DTYPE.itemsize)
 
 
@@ -365,14 +387,60 @@ def _address(array):
     return array.ctypes.data
 
 
-def _call(function, begin, end, T, K, cycles, *arrays):
+# Fresh memory costs a page fault for every 4 KB, so large blocks are kept for later calls.
+_LEAST_KEPT, _MOST_KEPT = 128 << 10, 256 << 20  # bytes: of one block, and of all that are spare
+_spare = {}
+
+
+class _Loan:
+    """Lends a block to an array, and takes it back when the last view of that array is gone."""
+
+    def __init__(self, block, shape, dtype):
+        self.block = block
+        start = -(-_address(block) // 64) * 64
+        self.__array_interface__ = {
+            "version": 3, "shape": shape, "typestr": dtype.str, "data": (start, False)
+        }
+
+    def __del__(self, spare=_spare, most=_MOST_KEPT):
+        spare[id(self.block)] = self.block
+        kept = 0
+        for key, block in reversed(spare.copy().items()):
+            if (kept := kept + block.size) > most:
+                spare.pop(key, None)
+
+
+def _empty(shape, dtype=DTYPE):
+    shape, dtype = shape if type(shape) is tuple else (shape,), np.dtype(dtype)
+    size = math.prod(shape) * dtype.itemsize + 64
+    if not _LEAST_KEPT <= size <= _MOST_KEPT:
+        return np.empty(shape, dtype)
+    for key, block in reversed(_spare.copy().items()):
+        # Of two threads that see one block, only one can pop it.
+        if size <= block.size <= 1.25 * size and _spare.pop(key, None) is not None:
+            return np.asarray(_Loan(block, shape, dtype))
+    return np.asarray(_Loan(np.empty(size, np.uint8), shape, dtype))
+
+
+def _call(function, begin, end, T, K, cycles, *arrays, packs=False):
     """The arrays are in the order of `Call`, and those left off the end are NULL."""
     jobs = min(end - begin, 32) if cycles > _THREADED else 1
-    sizes = begin, end, T, K, jobs, _threads() if jobs > 1 else 1
-    status = function(_CALL.pack(*sizes, *map(_address, arrays), *(0,) * (16 - len(arrays))))
+    sizes = begin, end, T, K, jobs, _threads() if cycles > _THREADED else 1, packs
+    status = function(_CALL.pack(*sizes, *map(_address, arrays), *(0,) * (18 - len(arrays))))
     if status & _NO_MEMORY:
         raise MemoryError(_OUT_OF_MEMORY)
     return status
+
+
+def _pass(use, part, T, arrays, K=0, backwards=0, absorbing=0):
+    """One pass over some of the batch. `arrays` has the tape in it, or None to make a new one."""
+    layout, begin, end, cycles = part
+    library, arrays = _library(use, layout, absorbing), [*arrays, *[None] * (16 - len(arrays))]
+    function = library.nsm_backward if backwards else library.nsm_forward
+    call = begin, end, T, K, cycles << backwards
+    if use == "VJP" and not backwards:
+        arrays[7] = _empty(library.nsm_tape_size(end - begin, T), np.uint8)
+    return _call(function, *call, *arrays), arrays[7]
 
 
 @functools.cache
@@ -380,34 +448,33 @@ def _compile_side_by_side(use):
     import contextlib
     import threading
 
-    def attempt(wide):
+    def attempt(layout):
         with contextlib.suppress(Exception):  # the call that needs the library reports it
-            _library(use, wide)
+            _library(use, layout, 0)
 
-    helper = threading.Thread(target=attempt, args=[0])
+    helper = threading.Thread(target=attempt, args=["NARROW"])
     helper.start()
-    attempt(1)
+    attempt("WIDE")
     helper.join()
 
 
 def _parts(use, batch, T):
-    """(wide, begin, end, cycles). Sequences too few to be worth a vector's lanes go one by one."""
+    """(layout, begin, end, cycles). Sequences too few to be worth a vector's lanes go one by one."""
     spare = batch % _GROUP
     # Single sequences are favoured, since threads can share them out.
     split = batch if spare > 1 and spare * _COSTS["narrow"] > 1.4 * _COSTS["wide"] else batch - spare
     if 0 < split < batch:
         _compile_side_by_side(use)
-    if split:
-        yield 1, 0, split, math.ceil(split / _GROUP) * T * (_COSTS["wide"] + 2 * (_N_U + _N_Y))
-    if split < batch:
-        yield 0, split, batch, spare * T * _COSTS["narrow"]
+    wide = math.ceil(split / _GROUP) * T * (_COSTS["wide"] + 2 * (_N_U + _N_Y))
+    parts = ("WIDE", 0, split, wide), ("NARROW", split, batch, spare * T * _COSTS["narrow"])
+    return [part for part in parts if part[1] < part[2]]
 
 
 def _outputs(u, lengths, width):
     """y, the last state, `lengths`, and the order that puts sequences of like lengths together."""
     last = np.empty((len(u), _N_STATE), DTYPE)
     if lengths is None:
-        return np.empty((*u.shape[:2], width), DTYPE), last, None, None
+        return _empty((*u.shape[:2], width)), last, None, None
     order = np.argsort(-lengths, kind="stable").astype(np.int64)
     return np.zeros((*u.shape[:2], width), DTYPE), last, lengths, order
 
@@ -415,46 +482,45 @@ def _outputs(u, lengths, width):
 def _run(theta, u, state, lengths, use="RUN", width=_N_Y):
     batch, T, _ = u.shape
     outputs = _outputs(u, lengths, width)
-    for wide, begin, end, cycles in _parts(use, batch, T):
-        _call(_library(use, wide).nsm_forward, begin, end, T, 0, cycles, theta, u, state, *outputs)
+    for part in _parts(use, batch, T):
+        _pass(use, part, T, (theta, u, state, *outputs))
     return outputs[:2]
 
 
 def _step(theta, u, state):
     """One sample of one sequence. Copying a few bytes is quicker than finding their address."""
     result = _StepResult()
-    if _library("RUN", 0).nsm_step(theta.tobytes(), u.tobytes(), state.tobytes(), result):
+    if _library("RUN", "NARROW").nsm_step(theta.tobytes(), u.tobytes(), state.tobytes(), result):
         raise MemoryError(_OUT_OF_MEMORY)
     both = np.frombuffer(result, DTYPE)
     return both[:_N_Y], both[_N_Y:]
 
 
 def _trace(theta, u, state, lengths):
-    return _run(theta, u, state, lengths, "TRACE", _N_TRACED)[0]
+    return _run(theta, u, state, lengths, "TRACE", _N_TRACED)
 
 
 def _vjp(theta, u, state, lengths):
     batch, T, _ = u.shape
     y, last, *ragged = _outputs(u, lengths, _N_Y)
-    tapes = {}
-    for part in _parts("VJP", batch, T):
-        wide, begin, end, cycles = part
-        library = _library("VJP", wide)
-        size = library.nsm_tape_size(end - begin, T)
-        tapes[part] = tape = np.empty(size, np.uint8)
-        _call(library.nsm_forward, begin, end, T, 0, cycles, theta, u, state, y, last, *ragged, tape)
+    tapes = {
+        part: _pass("VJP", part, T, (theta, u, state, y, last, *ragged))[1]
+        for part in _parts("VJP", batch, T)
+    }
 
-    def back(dy, dlast, absorbing=0):
-        du = (np.empty if lengths is None else np.zeros)((batch, T, _N_U), DTYPE)
-        dtheta, dstate = np.zeros(_N_PARAMS, DTYPE), np.empty((batch, _N_STATE), DTYPE)
-        for (wide, begin, end, cycles), tape in tapes.items():
-            backward = _library("VJP", wide, absorbing).nsm_backward
-            arrays = theta, *[None] * 4, *ragged, tape, dy, dlast, du, dstate, dtheta, _FIRST_COLUMNS
-            if _call(backward, begin, end, T, 0, 2 * cycles, *arrays) and not absorbing:
-                return None
-        return dtheta, du, dstate
+    def back(dy, dlast, shapes, wants_du, absorbing=0):
+        columns, K = _ALL_COLUMNS if shapes is PARAMS else _columns(shapes)
+        columns = np.append(columns, 0 if wants_du else -1)
+        du = (_empty if lengths is None else np.zeros)((batch, T, _N_U), DTYPE) if wants_du else None
+        dstate = np.empty((batch, _N_STATE), DTYPE)
+        dtheta = _empty(K) if any("MATRIX" in part for part in tapes) else np.zeros(K, DTYPE)
+        for part, tape in tapes.items():
+            arrays = theta, *[None] * 4, *ragged, tape, dy, dlast, du, dstate, dtheta, columns
+            if _pass("VJP", part, T, arrays, K, 1, absorbing)[0] and not absorbing:
+                return back(dy, dlast, shapes, wants_du, absorbing=1)
+        return _cut(dtheta, shapes), du, dstate
 
-    return y, last, lambda dy, dlast: back(dy, dlast) or back(dy, dlast, absorbing=1)
+    return y, last, back
 
 
 def _jacobian(theta, u, state, lengths, columns, sensitivity):
@@ -466,11 +532,11 @@ def _jacobian(theta, u, state, lengths, columns, sensitivity):
         (vectors * _COSTS["sweep_columns"] + _COSTS["sweep"], "SWEEP"),
     )
     outputs = _outputs(u, lengths, _N_Y)
-    J = (np.empty if lengths is None else np.zeros)((batch, T, _N_Y, K), DTYPE)
+    J = (_empty if lengths is None else np.zeros)((batch, T, _N_Y, K), DTYPE)
     for absorbing in 0, 1:
         carried = sensitivity.copy()
         arrays = theta, u, state, *outputs, *[None] * 6, columns, J, carried
-        function = _library(use, 0, absorbing).nsm_jacobian
+        function = _library(use, "NARROW", absorbing).nsm_jacobian
         if not _call(function, 0, batch, T, K, batch * T * cycles, *arrays):
             break
     return *outputs[:2], J, carried
@@ -498,10 +564,10 @@ _GET_A_COMPILER = "Install gcc or clang, or run `pip install ziglang`; or use th
 
 
 @functools.cache
-def _library(use, wide, absorbing=0):
+def _library(use, layout, absorbing=0):
     """The part of KERNEL_SOURCE for one use."""
-    library = _build([f"-D{use}=1", f"-DWIDE={wide}", f"-DABSORBING={absorbing}"])
-    if use == "VJP":
+    library = _build([f"-D{use}=1", f"-D{layout}=1", f"-DABSORBING={absorbing}"])
+    if use == "VJP" and layout != "MATRIX":
         library.nsm_tape_size.argtypes = ctypes.c_long, ctypes.c_long
         library.nsm_tape_size.restype = ctypes.c_size_t
     return library
@@ -598,8 +664,8 @@ def _compile(command, folder):
 
 
 KERNEL_SOURCE = r"""/* Compiled once for each use, with one of RUN, TRACE, VJP, TANGENT and SWEEP defined as 1.
-   With WIDE, each lane of a vector is a sequence. Without it, one sequence is computed at a time
-   and the lanes run along the last axis of its arrays. */
+   With WIDE, each lane of a vector is a sequence. Otherwise the lanes run along the last axis of
+   one sequence's arrays, and with MATRIX the large products take many sequences and steps at once. */
 
 #define _GNU_SOURCE
 #include <math.h>
@@ -608,11 +674,15 @@ KERNEL_SOURCE = r"""/* Compiled once for each use, with one of RUN, TRACE, VJP, 
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 typedef double real;
 typedef int64_t integer;
 typedef uint64_t natural;
 #define REAL_BYTES 8
+#ifndef WIDE
+#define WIDE 0
+#endif
 #if VJP
 #define TAPED 1
 #else
@@ -642,6 +712,7 @@ typedef natural bits __attribute__((vector_size(VECTOR_BYTES)));
 #define LANES_AT(element) (*(loose_vec *)&(element))
 #define CEIL(a, b) (((a) + (b) - 1) / (b))
 #define LESSER(a, b) ((a) < (b) ? (a) : (b))
+#define GREATER(a, b) ((a) > (b) ? (a) : (b))
 
 #if LANES == 16
 #define COUNTING 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
@@ -669,6 +740,9 @@ typedef natural bits __attribute__((vector_size(VECTOR_BYTES)));
 #define ZIP(a, b, order) __builtin_shuffle(a, b, (mask){order})
 #endif
 
+#define SLACK 128 /* bytes: to align a block, and for a last vector that overhangs it */
+INLINE void *aligned(void *block) { return (void *)(CEIL((uintptr_t)block, 64) * 64); }
+
 INLINE vec choose(mask condition, vec then, vec otherwise)
 {
     return (vec)((condition & (mask)then) | (~condition & (mask)otherwise));
@@ -679,9 +753,16 @@ INLINE vec leading_lanes(vec a, long count)
     return count >= LANES ? a : (vec)((mask)a & ((mask){COUNTING} < (integer)count));
 }
 
-INLINE real total_of(vec a)
+INLINE real total_of(const vec *each, const int count)
 {
-    UNROLL for (int left = LANES; left > 1; left /= 2) a = ZIP(a, a, LOW_HALVES) + ZIP(a, a, HIGH_HALVES);
+    vec a = each[0], other;
+    UNROLL for (int i = 1; i < count; i++) a += each[i];
+    UNROLL for (int half = LANES / 2; half; half /= 2, a += other)
+#ifdef __clang__
+        UNROLL for (int i = 0; i < LANES; i++) other[i] = a[i ^ half];
+#else
+        other = __builtin_shuffle(a, (mask){COUNTING} ^ half);
+#endif
     return a[0];
 }
 
@@ -696,6 +777,12 @@ OUTLINE void totals_of(const vec *each, long count, real *totals)
                 a[i] = ZIP(a[i], a[i + half], LOW_HALVES) + ZIP(a[i], a[i + half], HIGH_HALVES);
         LANES_AT(totals[done]) = a[0];
     }
+}
+
+INLINE void put_lanes(real *to, long count, vec a)
+{
+    if (count >= LANES) LANES_AT(*to) = a;
+    else for (long lane = 0; lane < count; lane++) to[lane] = a[lane];
 }
 
 INLINE void add_lanes(real *to, long stride, long count, vec a)
@@ -889,16 +976,17 @@ INLINE vec absorbing(vec a, vec b) { return v_where((a == 0) | (b == 0), splat(0
 #define RING(t, size) ((t) & ((size) - 1))
 #define SLOT(t, size) (TAPED ? (t) : RING(t, size))
 
-/* Copies from[before][extent][after] as to[tile][before][after][span], the order in which it is read. */
-static void fill_panel(void *panel, const void *source, long before, long extent, long after, long span)
+/* Copies `count` places of the middle axis of from[before][extent][after], from `start` on, as
+   to[tile][before][after][span], the order in which they are read. */
+static void fill_panel(void *panel, const void *source, long before, long extent, long after, long start, long count, long span)
 {
     real *to = panel;
-    const real *from = source;
-    for (long first = 0; first < extent; first += span)
+    const real *from = (const real *)source + start * after;
+    for (long first = 0; first < count; first += span)
         for (long b = 0; b < before; b++)
-            for (long a = 0, count = LESSER(span, extent - first); a < after; a++, to += span) {
-                for (long i = 0; i < count; i++) to[i] = from[(b * extent + first + i) * after + a];
-                for (long i = count; i < span; i++) to[i] = 0;
+            for (long a = 0, filled = LESSER(span, count - first); a < after; a++, to += span) {
+                for (long i = 0; i < filled; i++) to[i] = from[(b * extent + first + i) * after + a];
+                for (long i = filled; i < span; i++) to[i] = 0;
             }
 }
 
@@ -909,7 +997,8 @@ static void fill_panel(void *panel, const void *source, long before, long extent
 
 typedef struct {
     int64_t begin, end; /* places in `order` */
-    int64_t T, K, jobs, threads;
+    int64_t T, K;       /* K is the count of columns in J, or of numbers in dtheta */
+    int64_t jobs, threads, packs;
     const real *theta, *u, *state;
     real *y, *last;
     const int64_t *lengths, *order; /* longest first; both NULL if every length is T */
@@ -918,6 +1007,7 @@ typedef struct {
     real *du, *dstate, *dtheta;
     const int64_t *columns;
     real *J, *sensitivity;
+    char *packed, *work; /* the matrix layout's; the weights are there already, unless it `packs` */
 } Call;
 
 enum { DONE, SAW_NAN, NO_MEMORY };
@@ -1022,6 +1112,122 @@ INLINE void *reserve(uintptr_t tape, size_t *size, size_t row, long depth, long 
     return (void *)start;
 }
 
+/* Threads live for one call, so a forked child needs nothing. No sum's order depends on how many
+   there are, and so no result does. */
+
+/* Subnormal numbers are a hundred times slower on some processors, so they count as 0 in here. */
+#if defined(__x86_64__)
+#define FLUSH_TO_ZERO 0x8040
+#define RELAX() __asm__ volatile("pause")
+INLINE unsigned long float_mode(void) { unsigned mode; __asm__ volatile("stmxcsr %0" : "=m"(mode)); return mode; }
+INLINE void set_float_mode(unsigned mode) { __asm__ volatile("ldmxcsr %0" : : "m"(mode) : "memory"); }
+#elif defined(__aarch64__)
+#define FLUSH_TO_ZERO (1 << 24)
+#define RELAX() __asm__ volatile("yield")
+INLINE unsigned long float_mode(void) { unsigned long mode; __asm__ volatile("mrs %0, fpcr" : "=r"(mode)); return mode; }
+INLINE void set_float_mode(unsigned long mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory"); }
+#else
+#define FLUSH_TO_ZERO 0
+#define RELAX()
+INLINE unsigned long float_mode(void) { return 0; }
+INLINE void set_float_mode(unsigned long mode) {}
+#endif
+
+#define MOST_THREADS 64
+
+typedef void Job(void *argument, long piece, long pieces);
+
+/* A piece is offered to a helper. If that is not running, the caller takes the piece back. */
+typedef struct {
+    enum { IDLE, OFFERED, TAKEN, DISMISSED } state;
+    Job *job;
+    void *argument;
+    long piece, pieces;
+    pthread_t thread;
+} __attribute__((aligned(128))) Helper;
+
+typedef struct { long size; unsigned long float_mode; Helper helpers[MOST_THREADS]; } Crew;
+
+#define STATE(helper) __atomic_load_n(&(helper)->state, __ATOMIC_ACQUIRE)
+#define SET_STATE(helper, to) __atomic_store_n(&(helper)->state, to, __ATOMIC_RELEASE)
+
+/* A step may be shared every microsecond, so a wait begins by spinning. */
+static void wait_a_little(long turn)
+{
+    if (turn < 256) RELAX();
+    else if (turn < 4096) sched_yield();
+    else nanosleep(&(struct timespec){0, 20000}, NULL);
+}
+
+static int take_piece(Helper *helper)
+{
+    if (STATE(helper) != OFFERED || !__sync_bool_compare_and_swap(&helper->state, OFFERED, TAKEN)) return 0;
+    helper->job(helper->argument, helper->piece, helper->pieces);
+    SET_STATE(helper, IDLE);
+    return 1;
+}
+
+static void *help(void *helper)
+{
+    for (long turn = 0; STATE((Helper *)helper) != DISMISSED; turn++)
+        if (take_piece(helper)) turn = 0;
+        else wait_a_little(turn);
+    return NULL;
+}
+
+/* Does the job in as many pieces as are wanted, or as the crew has threads. The crew may be NULL. */
+static void share(Crew *crew, long wanted, Job *job, void *argument)
+{
+    const long pieces = crew && wanted > 1 ? LESSER(wanted, crew->size) : 1;
+    for (long piece = 1; piece < pieces; piece++) {
+        Helper *helper = &crew->helpers[piece];
+        helper->job = job, helper->argument = argument, helper->piece = piece, helper->pieces = pieces;
+        SET_STATE(helper, OFFERED);
+    }
+    job(argument, 0, pieces);
+    for (long piece = 1; piece < pieces; piece++) take_piece(&crew->helpers[piece]);
+    for (long piece = 1; piece < pieces; piece++)
+        for (long turn = 0; STATE(&crew->helpers[piece]) != IDLE; turn++) wait_a_little(turn);
+}
+
+/* Linux often queues a new thread behind its maker, where it waits for as long as a call takes. */
+static void keep_off_this_core(pthread_attr_t *placement)
+{
+#ifdef __GLIBC__
+    cpu_set_t cores;
+    if (sched_getaffinity(0, sizeof cores, &cores)) return;
+    CPU_CLR(sched_getcpu(), &cores);
+    if (CPU_COUNT(&cores)) pthread_attr_setaffinity_np(placement, sizeof cores, &cores);
+#endif
+}
+
+/* The caller counts as one of the threads. The others inherit its floating-point mode. */
+static void hire(Crew *crew, long threads)
+{
+    crew->size = 1, crew->float_mode = float_mode();
+    set_float_mode(crew->float_mode | FLUSH_TO_ZERO);
+    if (threads < 2) return;
+    pthread_attr_t placement;
+    pthread_attr_init(&placement);
+    keep_off_this_core(&placement);
+    for (; crew->size < LESSER(threads, MOST_THREADS); crew->size++) {
+        Helper *helper = &crew->helpers[crew->size];
+        helper->state = IDLE;
+        if (pthread_create(&helper->thread, &placement, help, helper)) break;
+    }
+    pthread_attr_destroy(&placement);
+}
+
+static void dismiss(Crew *crew)
+{
+    for (long k = 1; k < crew->size; k++) SET_STATE(&crew->helpers[k], DISMISSED);
+    for (long k = 1; k < crew->size; k++) pthread_join(crew->helpers[k].thread, NULL);
+    set_float_mode(crew->float_mode);
+}
+
+#define TAKE_NEXT(counter) __atomic_fetch_add(counter, 1, __ATOMIC_RELAXED)
+#define REPORT(status, news) __atomic_fetch_or(status, news, __ATOMIC_RELAXED)
+
 /* The model. A signal defined at [t+1] is kept one step early. */
 
 #define N_U 2L
@@ -1031,7 +1237,6 @@ INLINE void *reserve(uintptr_t tape, size_t *size, size_t row, long depth, long 
 #define N_Y 1L
 #endif
 #define N_STATE 4L
-#define N_PARAMS 33L
 #define CHUNK 32
 
 typedef struct {
@@ -1074,6 +1279,17 @@ typedef struct {
     vec y_sum_[1];
 } Scratch;
 
+typedef struct {
+    vec dx_sum_[4];
+    vec du_[2];
+    vec dy_[1];
+    vec dy_sum_[1];
+} AdjointFrame;
+
+typedef struct {
+    vec dx_[2][4];
+} AdjointPast;
+
 #if TAPED
 typedef struct {
     value (*x_)[4];
@@ -1099,8 +1315,8 @@ typedef struct {
 
 INLINE void fill_forward_panels(ForwardPanels *panels, const Weights *w)
 {
-    fill_panel(panels->W_xx_0, w->W_xx_, 1, 4, 4, SPAN(4, 1, COLUMN));
-    fill_panel(panels->W_xu_1, w->W_xu_, 1, 4, 2, SPAN(4, 1, COLUMN));
+    fill_panel(panels->W_xx_0, w->W_xx_, 1, 4, 4, 0, 4, SPAN(4, 1, COLUMN));
+    fill_panel(panels->W_xu_1, w->W_xu_, 1, 4, 2, 0, 4, SPAN(4, 1, COLUMN));
 }
 
 typedef struct {
@@ -1111,9 +1327,9 @@ typedef struct {
 
 INLINE void fill_adjoint_panels(AdjointPanels *panels, const Weights *w)
 {
-    fill_panel(panels->W_yx_0, w->W_yx_, 1, 4, 1, SPAN(4, 1, COLUMN));
-    fill_panel(panels->W_xx_1, w->W_xx_, 4, 4, 1, SPAN(4, 1, COLUMN));
-    fill_panel(panels->W_xu_2, w->W_xu_, 4, 2, 1, SPAN(2, 1, COLUMN));
+    fill_panel(panels->W_yx_0, w->W_yx_, 1, 4, 1, 0, 4, SPAN(4, 1, COLUMN));
+    fill_panel(panels->W_xx_1, w->W_xx_, 4, 4, 1, 0, 4, SPAN(4, 1, COLUMN));
+    fill_panel(panels->W_xu_2, w->W_xu_, 4, 2, 1, 0, 2, SPAN(2, 1, COLUMN));
 }
 
 INLINE void put_state(Past *past, long t, const value *state)
@@ -1127,6 +1343,88 @@ INLINE void get_state(const Past *past, long t, value *state)
     for (long d = 1; d <= 1; d++, state += 4)
         get(&past->x_[SLOT(t - d, 2)], 1, 4, 4, state);
 }
+
+INLINE void add_state_adjoint(AdjointPast *dpast, long t, const value *state)
+{
+    for (long d = 1; d <= 1; d++, state += 4)
+        add(&dpast->dx_[RING(t - d, 2)], 1, 4, 4, state);
+}
+
+INLINE void get_state_adjoint(const AdjointPast *dpast, long t, value *state)
+{
+    for (long d = 1; d <= 1; d++, state += 4)
+        get(&dpast->dx_[RING(t - d, 2)], 1, 4, 4, state);
+}
+
+#if VJP
+static void add_gradients(
+    const Gradients *restrict grad, const Weights *restrict w, const AdjointPanels *restrict panels,
+    const Past *restrict past, const Frame *restrict frames, const AdjointPast *restrict dpast,
+    const AdjointFrame *restrict dframes, long t0, long t1)
+{
+    const Frame *now;
+    const AdjointFrame *dnow;
+    /* y_i[t] = g(sum_j W^{yx}_{ij} x_j[t] + W^y_i) */
+    if (grad->dW_yx_) {
+        TILING(j_, 4, 1, 4);
+        for (long i_ = 0; i_ < 1; i_++) {
+            TILES(j_) {
+                vec sum[1][j_count] = {0};
+                EACH_STEP
+                    EACH(j_) sum[0][j_slot] += v_times(dnow->dy_sum_[i_], past->x_[SLOT(t, 2)][j_]);
+                TOTALS(totals, [j_count], EACH(j_) lanes[j_slot] = sum[0][j_slot]);
+                EACH_ONCE(j_) (*grad->dW_yx_)[i_][j_] += totals[j_slot];
+            }
+        }
+    }
+    if (grad->dW_y_) {
+        for (long i_ = 0; i_ < 1; i_++) {
+            vec sum[1] = {0};
+            EACH_STEP
+                sum[0] += dnow->dy_sum_[i_];
+            TOTALS(totals, [1], lanes[0] = sum[0]);
+            (*grad->dW_y_)[i_] += totals[0];
+        }
+    }
+    /* x_i[t] = g(sum_j W^{xx}_{ij} x_j[t-1] + sum_j W^{xu}_{ij} u_j[t] + W^x_i) */
+    if (grad->dW_xx_) {
+        TILING(i_, 4, 1, SIDE);
+        TILING(j_, 4, 1, 4);
+        TILES(i_) {
+            TILES(j_) {
+                vec sum[1][i_count][j_count] = {0};
+                EACH_STEP
+                    EACH(i_) EACH(j_) sum[0][i_slot][j_slot] += v_times(dnow->dx_sum_[i_], past->x_[SLOT(t - 1, 2)][j_]);
+                TOTALS(totals, [i_count][j_count], EACH(i_) EACH(j_) lanes[i_slot][j_slot] = sum[0][i_slot][j_slot]);
+                EACH_ONCE(i_) EACH_ONCE(j_) (*grad->dW_xx_)[i_][j_] += totals[i_slot][j_slot];
+            }
+        }
+    }
+    if (grad->dW_xu_) {
+        TILING(i_, 4, 1, 4);
+        TILING(j_, 2, 1, SIDE);
+        TILES(i_) {
+            TILES(j_) {
+                vec sum[1][i_count][j_count] = {0};
+                EACH_STEP
+                    EACH(i_) EACH(j_) sum[0][i_slot][j_slot] += v_times(dnow->dx_sum_[i_], now->u_[j_]);
+                TOTALS(totals, [i_count][j_count], EACH(i_) EACH(j_) lanes[i_slot][j_slot] = sum[0][i_slot][j_slot]);
+                EACH_ONCE(i_) EACH_ONCE(j_) (*grad->dW_xu_)[i_][j_] += totals[i_slot][j_slot];
+            }
+        }
+    }
+    if (grad->dW_x_) {
+        TILING(i_, 4, 1, 4);
+        TILES(i_) {
+            vec sum[1][i_count] = {0};
+            EACH_STEP
+                EACH(i_) sum[0][i_slot] += dnow->dx_sum_[i_];
+            TOTALS(totals, [i_count], EACH(i_) lanes[i_slot] = sum[0][i_slot]);
+            EACH_ONCE(i_) (*grad->dW_x_)[i_] += totals[i_slot];
+        }
+    }
+}
+#endif
 
 INLINE void forward_step(
     const Weights *restrict w, const ForwardPanels *restrict panels, Past *restrict past,
@@ -1168,29 +1466,6 @@ INLINE void forward_step(
 }
 
 #if VJP || SWEEP
-typedef struct {
-    vec dx_sum_[4];
-    vec du_[2];
-    vec dy_[1];
-    vec dy_sum_[1];
-} AdjointFrame;
-
-typedef struct {
-    vec dx_[2][4];
-} AdjointPast;
-
-INLINE void add_state_adjoint(AdjointPast *dpast, long t, const value *state)
-{
-    for (long d = 1; d <= 1; d++, state += 4)
-        add(&dpast->dx_[RING(t - d, 2)], 1, 4, 4, state);
-}
-
-INLINE void get_state_adjoint(const AdjointPast *dpast, long t, value *state)
-{
-    for (long d = 1; d <= 1; d++, state += 4)
-        get(&dpast->dx_[RING(t - d, 2)], 1, 4, 4, state);
-}
-
 INLINE void adjoint_step(
     const Weights *restrict w, const AdjointPanels *restrict panels, const Past *restrict past,
     const Frame *restrict now, AdjointPast *restrict dpast, AdjointFrame *restrict dnow,
@@ -1233,81 +1508,12 @@ INLINE void adjoint_step(
             EACH_ONCE(j_) dnow->du_[j_] = sum[0][j_slot];
         }
     }
-#if VJP
+if (!du) return;
     get(&dnow->du_, 1, 2, 2, du + 0);
-#endif
 }
 #endif
 
-#if VJP
-static void add_gradients(
-    const Gradients *restrict grad, const Weights *restrict w, const AdjointPanels *restrict panels,
-    const Past *restrict past, const Frame *restrict frames, const AdjointPast *restrict dpast,
-    const AdjointFrame *restrict dframes, long t0, long t1)
-{
-    const Frame *now;
-    const AdjointFrame *dnow;
-    /* y_i[t] = g(sum_j W^{yx}_{ij} x_j[t] + W^y_i) */
-    {
-        TILING(j_, 4, 1, 4);
-        for (long i_ = 0; i_ < 1; i_++) {
-            TILES(j_) {
-                vec sum[1][j_count] = {0};
-                EACH_STEP
-                    EACH(j_) sum[0][j_slot] += v_times(dnow->dy_sum_[i_], past->x_[SLOT(t, 2)][j_]);
-                TOTALS(totals, [j_count], EACH(j_) lanes[j_slot] = sum[0][j_slot]);
-                EACH_ONCE(j_) (*grad->dW_yx_)[i_][j_] += totals[j_slot];
-            }
-        }
-    }
-    for (long i_ = 0; i_ < 1; i_++) {
-        vec sum[1] = {0};
-        EACH_STEP
-            sum[0] += dnow->dy_sum_[i_];
-        TOTALS(totals, [1], lanes[0] = sum[0]);
-        (*grad->dW_y_)[i_] += totals[0];
-    }
-    /* x_i[t] = g(sum_j W^{xx}_{ij} x_j[t-1] + sum_j W^{xu}_{ij} u_j[t] + W^x_i) */
-    {
-        TILING(i_, 4, 1, SIDE);
-        TILING(j_, 4, 1, 4);
-        TILES(i_) {
-            TILES(j_) {
-                vec sum[1][i_count][j_count] = {0};
-                EACH_STEP
-                    EACH(i_) EACH(j_) sum[0][i_slot][j_slot] += v_times(dnow->dx_sum_[i_], past->x_[SLOT(t - 1, 2)][j_]);
-                TOTALS(totals, [i_count][j_count], EACH(i_) EACH(j_) lanes[i_slot][j_slot] = sum[0][i_slot][j_slot]);
-                EACH_ONCE(i_) EACH_ONCE(j_) (*grad->dW_xx_)[i_][j_] += totals[i_slot][j_slot];
-            }
-        }
-    }
-    {
-        TILING(i_, 4, 1, 4);
-        TILING(j_, 2, 1, SIDE);
-        TILES(i_) {
-            TILES(j_) {
-                vec sum[1][i_count][j_count] = {0};
-                EACH_STEP
-                    EACH(i_) EACH(j_) sum[0][i_slot][j_slot] += v_times(dnow->dx_sum_[i_], now->u_[j_]);
-                TOTALS(totals, [i_count][j_count], EACH(i_) EACH(j_) lanes[i_slot][j_slot] = sum[0][i_slot][j_slot]);
-                EACH_ONCE(i_) EACH_ONCE(j_) (*grad->dW_xu_)[i_][j_] += totals[i_slot][j_slot];
-            }
-        }
-    }
-    {
-        TILING(i_, 4, 1, 4);
-        TILES(i_) {
-            vec sum[1][i_count] = {0};
-            EACH_STEP
-                EACH(i_) sum[0][i_slot] += dnow->dx_sum_[i_];
-            TOTALS(totals, [i_count], EACH(i_) lanes[i_slot] = sum[0][i_slot]);
-            EACH_ONCE(i_) (*grad->dW_x_)[i_] += totals[i_slot];
-        }
-    }
-}
-#endif
-
-#else
+#elif NARROW
 
 typedef struct {
     real u_[2];
@@ -1318,6 +1524,17 @@ typedef struct {
     real x_sum_[8] ALIGNED;
     real y_sum_[1];
 } Scratch;
+
+typedef struct {
+    real dx_sum_[8] ALIGNED;
+    real du_[2];
+    real dy_[1];
+    real dy_sum_[1];
+} AdjointFrame;
+
+typedef struct {
+    real dx_[2][8] ALIGNED;
+} AdjointPast;
 
 #if TAPED
 typedef struct {
@@ -1345,9 +1562,9 @@ typedef struct {
 
 INLINE void fill_forward_panels(ForwardPanels *panels, const Weights *w)
 {
-    fill_panel(panels->W_xx_0, w->W_xx_, 1, 4, 4, SPAN(4, LANES, 8));
-    fill_panel(panels->W_xu_1, w->W_xu_, 1, 4, 2, SPAN(4, LANES, 8));
-    fill_panel(panels->W_x_2, w->W_x_, 1, 4, 1, SPAN(4, LANES, 8));
+    fill_panel(panels->W_xx_0, w->W_xx_, 1, 4, 4, 0, 4, SPAN(4, LANES, 8));
+    fill_panel(panels->W_xu_1, w->W_xu_, 1, 4, 2, 0, 4, SPAN(4, LANES, 8));
+    fill_panel(panels->W_x_2, w->W_x_, 1, 4, 1, 0, 4, SPAN(4, LANES, 8));
 }
 
 typedef struct {
@@ -1357,8 +1574,8 @@ typedef struct {
 
 INLINE void fill_adjoint_panels(AdjointPanels *panels, const Weights *w)
 {
-    fill_panel(panels->W_yx_0, w->W_yx_, 1, 4, 1, SPAN(4, LANES, 8));
-    fill_panel(panels->W_xx_1, w->W_xx_, 4, 4, 1, SPAN(4, LANES, 8));
+    fill_panel(panels->W_yx_0, w->W_yx_, 1, 4, 1, 0, 4, SPAN(4, LANES, 8));
+    fill_panel(panels->W_xx_1, w->W_xx_, 4, 4, 1, 0, 4, SPAN(4, LANES, 8));
 }
 
 INLINE void put_state(Past *past, long t, const value *state)
@@ -1372,6 +1589,83 @@ INLINE void get_state(const Past *past, long t, value *state)
     for (long d = 1; d <= 1; d++, state += 4)
         get(&past->x_[SLOT(t - d, 2)], 1, 4, 8, state);
 }
+
+INLINE void add_state_adjoint(AdjointPast *dpast, long t, const value *state)
+{
+    for (long d = 1; d <= 1; d++, state += 4)
+        add(&dpast->dx_[RING(t - d, 2)], 1, 4, 8, state);
+}
+
+INLINE void get_state_adjoint(const AdjointPast *dpast, long t, value *state)
+{
+    for (long d = 1; d <= 1; d++, state += 4)
+        get(&dpast->dx_[RING(t - d, 2)], 1, 4, 8, state);
+}
+
+#if VJP
+static void add_gradients(
+    const Gradients *restrict grad, const Weights *restrict w, const AdjointPanels *restrict panels,
+    const Past *restrict past, const Frame *restrict frames, const AdjointPast *restrict dpast,
+    const AdjointFrame *restrict dframes, long t0, long t1)
+{
+    const Frame *now;
+    const AdjointFrame *dnow;
+    /* y_i[t] = g(sum_j W^{yx}_{ij} x_j[t] + W^y_i) */
+    if (grad->dW_yx_) {
+        TILING(j_, 4, LANES, 4);
+        for (long i_ = 0; i_ < 1; i_++) {
+            TILES(j_) {
+                vec sum[1][j_count] = {0};
+                EACH_STEP
+                    EACH(j_) sum[0][j_slot] += v_times(dnow->dy_sum_[i_], LANES_AT(past->x_[SLOT(t, 2)][j_]));
+                EACH_ONCE(j_) add_lanes(&(*grad->dW_yx_)[i_][j_], 1, j_end - j_, splat(sum[0][j_slot]));
+            }
+        }
+    }
+    if (grad->dW_y_) {
+        for (long i_ = 0; i_ < 1; i_++) {
+            real sum[1] = {0};
+            EACH_STEP
+                sum[0] += dnow->dy_sum_[i_];
+            (*grad->dW_y_)[i_] += sum[0];
+        }
+    }
+    /* x_i[t] = g(sum_j W^{xx}_{ij} x_j[t-1] + sum_j W^{xu}_{ij} u_j[t] + W^x_i) */
+    if (grad->dW_xx_) {
+        TILING(i_, 4, 1, SIDE);
+        TILING(j_, 4, LANES, 4);
+        TILES(i_) {
+            TILES(j_) {
+                vec sum[1][i_count][j_count] = {0};
+                EACH_STEP
+                    EACH(i_) EACH(j_) sum[0][i_slot][j_slot] += v_times(dnow->dx_sum_[i_], LANES_AT(past->x_[SLOT(t - 1, 2)][j_]));
+                EACH_ONCE(i_) EACH_ONCE(j_) add_lanes(&(*grad->dW_xx_)[i_][j_], 1, j_end - j_, splat(sum[0][i_slot][j_slot]));
+            }
+        }
+    }
+    if (grad->dW_xu_) {
+        TILING(i_, 4, LANES, 4);
+        TILING(j_, 2, 1, SIDE);
+        TILES(i_) {
+            TILES(j_) {
+                vec sum[1][i_count][j_count] = {0};
+                EACH_STEP
+                    EACH(i_) EACH(j_) sum[0][i_slot][j_slot] += v_times(LANES_AT(dnow->dx_sum_[i_]), now->u_[j_]);
+                EACH_ONCE(i_) EACH_ONCE(j_) add_lanes(&(*grad->dW_xu_)[i_][j_], 2, i_end - i_, splat(sum[0][i_slot][j_slot]));
+            }
+        }
+    }
+    if (grad->dW_x_) {
+        TILING(i_, 4, LANES, 4);
+        TILES(i_) {
+            vec sum[1][i_count] = {0};
+            EACH_STEP
+                EACH(i_) sum[0][i_slot] += LANES_AT(dnow->dx_sum_[i_]);
+            EACH_ONCE(i_) add_lanes(&(*grad->dW_x_)[i_], 1, i_end - i_, splat(sum[0][i_slot]));
+        }
+    }
+}
+#endif
 
 INLINE void forward_step(
     const Weights *restrict w, const ForwardPanels *restrict panels, Past *restrict past,
@@ -1416,29 +1710,6 @@ INLINE void forward_step(
 }
 
 #if VJP || SWEEP
-typedef struct {
-    real dx_sum_[8] ALIGNED;
-    real du_[2];
-    real dy_[1];
-    real dy_sum_[1];
-} AdjointFrame;
-
-typedef struct {
-    real dx_[2][8] ALIGNED;
-} AdjointPast;
-
-INLINE void add_state_adjoint(AdjointPast *dpast, long t, const value *state)
-{
-    for (long d = 1; d <= 1; d++, state += 4)
-        add(&dpast->dx_[RING(t - d, 2)], 1, 4, 8, state);
-}
-
-INLINE void get_state_adjoint(const AdjointPast *dpast, long t, value *state)
-{
-    for (long d = 1; d <= 1; d++, state += 4)
-        get(&dpast->dx_[RING(t - d, 2)], 1, 4, 8, state);
-}
-
 INLINE void adjoint_step(
     const Weights *restrict w, const AdjointPanels *restrict panels, const Past *restrict past,
     const Frame *restrict now, AdjointPast *restrict dpast, AdjointFrame *restrict dnow,
@@ -1483,74 +1754,12 @@ INLINE void adjoint_step(
             dnow->du_[j_] = sum[0];
         }
     }
-#if VJP
+if (!du) return;
     get(&dnow->du_, 1, 2, 2, du + 0);
-#endif
 }
 #endif
 
-#if VJP
-static void add_gradients(
-    const Gradients *restrict grad, const Weights *restrict w, const AdjointPanels *restrict panels,
-    const Past *restrict past, const Frame *restrict frames, const AdjointPast *restrict dpast,
-    const AdjointFrame *restrict dframes, long t0, long t1)
-{
-    const Frame *now;
-    const AdjointFrame *dnow;
-    /* y_i[t] = g(sum_j W^{yx}_{ij} x_j[t] + W^y_i) */
-    {
-        TILING(j_, 4, LANES, 4);
-        for (long i_ = 0; i_ < 1; i_++) {
-            TILES(j_) {
-                vec sum[1][j_count] = {0};
-                EACH_STEP
-                    EACH(j_) sum[0][j_slot] += v_times(dnow->dy_sum_[i_], LANES_AT(past->x_[SLOT(t, 2)][j_]));
-                EACH_ONCE(j_) add_lanes(&(*grad->dW_yx_)[i_][j_], 1, j_end - j_, splat(sum[0][j_slot]));
-            }
-        }
-    }
-    for (long i_ = 0; i_ < 1; i_++) {
-        real sum[1] = {0};
-        EACH_STEP
-            sum[0] += dnow->dy_sum_[i_];
-        (*grad->dW_y_)[i_] += sum[0];
-    }
-    /* x_i[t] = g(sum_j W^{xx}_{ij} x_j[t-1] + sum_j W^{xu}_{ij} u_j[t] + W^x_i) */
-    {
-        TILING(i_, 4, 1, SIDE);
-        TILING(j_, 4, LANES, 4);
-        TILES(i_) {
-            TILES(j_) {
-                vec sum[1][i_count][j_count] = {0};
-                EACH_STEP
-                    EACH(i_) EACH(j_) sum[0][i_slot][j_slot] += v_times(dnow->dx_sum_[i_], LANES_AT(past->x_[SLOT(t - 1, 2)][j_]));
-                EACH_ONCE(i_) EACH_ONCE(j_) add_lanes(&(*grad->dW_xx_)[i_][j_], 1, j_end - j_, splat(sum[0][i_slot][j_slot]));
-            }
-        }
-    }
-    {
-        TILING(i_, 4, LANES, 4);
-        TILING(j_, 2, 1, SIDE);
-        TILES(i_) {
-            TILES(j_) {
-                vec sum[1][i_count][j_count] = {0};
-                EACH_STEP
-                    EACH(i_) EACH(j_) sum[0][i_slot][j_slot] += v_times(LANES_AT(dnow->dx_sum_[i_]), now->u_[j_]);
-                EACH_ONCE(i_) EACH_ONCE(j_) add_lanes(&(*grad->dW_xu_)[i_][j_], 2, i_end - i_, splat(sum[0][i_slot][j_slot]));
-            }
-        }
-    }
-    {
-        TILING(i_, 4, LANES, 4);
-        TILES(i_) {
-            vec sum[1][i_count] = {0};
-            EACH_STEP
-                EACH(i_) sum[0][i_slot] += LANES_AT(dnow->dx_sum_[i_]);
-            EACH_ONCE(i_) add_lanes(&(*grad->dW_x_)[i_], 1, i_end - i_, splat(sum[0][i_slot]));
-        }
-    }
-}
-#elif SWEEP
+#if SWEEP
 INLINE void add_gradients(
     const Gradients *restrict grad, const Weights *restrict w, const AdjointPanels *restrict panels,
     const Past *restrict past, const Frame *restrict now, const AdjointPast *restrict dpast,
@@ -1636,8 +1845,8 @@ INLINE void tangent_step(
 
 #endif
 
-/* Threads live for one call, so a forked child needs nothing. The jobs are the same for any number
-   of threads, and so are the results. */
+#if !MATRIX
+/* Groups of sequences are dealt into jobs, which are the same for any number of threads. */
 
 typedef struct Team {
     const Call *call;
@@ -1649,83 +1858,37 @@ typedef struct Team {
     int status;
 } Team;
 
-/* Subnormal numbers are a hundred times slower on some processors, so they count as 0 in here. */
-#if defined(__x86_64__)
-#define FLUSH_TO_ZERO 0x8040
-INLINE unsigned long float_mode(void) { unsigned mode; __asm__ volatile("stmxcsr %0" : "=m"(mode)); return mode; }
-INLINE void set_float_mode(unsigned mode) { __asm__ volatile("ldmxcsr %0" : : "m"(mode) : "memory"); }
-#elif defined(__aarch64__)
-#define FLUSH_TO_ZERO (1 << 24)
-INLINE unsigned long float_mode(void) { unsigned long mode; __asm__ volatile("mrs %0, fpcr" : "=r"(mode)); return mode; }
-INLINE void set_float_mode(unsigned long mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory"); }
-#else
-#define FLUSH_TO_ZERO 0
-INLINE unsigned long float_mode(void) { return 0; }
-INLINE void set_float_mode(unsigned long mode) {}
-#endif
-
-INLINE void *aligned(void *block) { return (void *)(CEIL((uintptr_t)block, 64) * 64); }
-
-static void *take_jobs(void *argument)
+static void take_jobs(void *argument, long piece, long pieces)
 {
     Team *team = argument;
     const Call *call = team->call;
     const long groups = CEIL(call->end - call->begin, GROUP), jobs = LESSER(call->jobs, groups);
-    void *work = malloc(team->work_size + 64);
+    void *work = malloc(team->work_size + SLACK);
     int status = work ? DONE : NO_MEMORY;
-    const unsigned long mode = float_mode();
-    set_float_mode(mode | FLUSH_TO_ZERO);
-    for (long job; work && (job = __atomic_fetch_add(&team->next, 1, __ATOMIC_RELAXED)) < jobs;)
+    for (long job; work && (job = TAKE_NEXT(&team->next)) < jobs;)
         for (long group = job; group < groups; group += jobs)
             status |= team->group(team, aligned(work), group, job);
-    set_float_mode(mode);
     free(work);
-    __atomic_fetch_or(&team->status, status, __ATOMIC_RELAXED);
-    return NULL;
-}
-
-/* Linux often queues a new thread behind its maker, where it waits for as long as a call takes. */
-static void keep_off_this_core(pthread_attr_t *placement)
-{
-#ifdef __GLIBC__
-    cpu_set_t cores;
-    if (sched_getaffinity(0, sizeof cores, &cores)) return;
-    CPU_CLR(sched_getcpu(), &cores);
-    if (CPU_COUNT(&cores)) pthread_attr_setaffinity_np(placement, sizeof cores, &cores);
-#endif
-}
-
-static int run_team(Team *team)
-{
-    const Call *call = team->call;
-    const long wanted = LESSER(LESSER(call->threads, call->jobs), CEIL(call->end - call->begin, GROUP));
-    pthread_t helpers[wanted + 1];
-    long started = 0;
-    if (wanted > 1) {
-        pthread_attr_t placement;
-        pthread_attr_init(&placement);
-        keep_off_this_core(&placement);
-        while (started + 1 < wanted && !pthread_create(&helpers[started], &placement, take_jobs, team)) started++;
-        pthread_attr_destroy(&placement);
-    }
-    take_jobs(team);
-    while (started) pthread_join(helpers[--started], NULL);
-    return team->status;
+    REPORT(&team->status, status);
 }
 
 /* Runs the team with the parameters copied into the order that the steps read them in. */
 static int run_with_panels(Team team, int forward, int adjoint)
 {
+    const Call *call = team.call;
     struct Panels { ForwardPanels forward; AdjointPanels adjoint; };
     void *block = malloc(sizeof(struct Panels) + 64);
     if (!block) return NO_MEMORY;
+    Crew crew;
+    hire(&crew, LESSER(LESSER(call->threads, call->jobs), CEIL(call->end - call->begin, GROUP)));
     struct Panels *panels = aligned(block);
-    if (forward) fill_forward_panels(&panels->forward, (const Weights *)team.call->theta);
-    if (adjoint) fill_adjoint_panels(&panels->adjoint, (const Weights *)team.call->theta);
+    if (forward) fill_forward_panels(&panels->forward, (const Weights *)call->theta);
+    if (adjoint) fill_adjoint_panels(&panels->adjoint, (const Weights *)call->theta);
     team.panels = &panels->forward, team.adjoint_panels = &panels->adjoint;
-    const int status = run_team(&team);
+    share(&crew, crew.size, take_jobs, &team);
+    dismiss(&crew);
     free(block);
-    return status;
+    return team.status;
 }
 
 #if TANGENT
@@ -1991,7 +2154,7 @@ int nsm_step(const real *theta, const real *u, const real *state, real *result)
 size_t nsm_tape_size(long sequences, long T)
 {
     Past past;
-    return CEIL(sequences, GROUP) * lay_out(&past, 0, T) + 64;
+    return CEIL(sequences, GROUP) * lay_out(&past, 0, T) + SLACK;
 }
 
 static int backward_group(const Team *team, void *memory, long number, long job)
@@ -1999,7 +2162,7 @@ static int backward_group(const Team *team, void *memory, long number, long job)
     const Call *call = team->call;
     const Weights *w = (const Weights *)call->theta;
     const Group group = group_at(call, number);
-    const Gradients grad = gradients_in(team->partial + job * (N_PARAMS + 16), call->columns);
+    const Gradients grad = gradients_in(team->partial + job * (call->K + 16), call->columns);
     Work *work = memory;
     const Frame *frames = frames_of(call, work, number);
     Part state = {&group, 0, 0, N_STATE, 0, N_STATE};
@@ -2014,13 +2177,14 @@ static int backward_group(const Team *team, void *memory, long number, long job)
         const Part in = {&group, 0, live, call->T * N_U, t0 * N_U, (t1 - t0) * N_U};
         const Part out = {&group, 0, live, call->T * N_Y, t0 * N_Y, (t1 - t0) * N_Y};
         const value *dy = gather(work->y, call->dy, out, 0);
-        value *du = destination(work->u, call->du, in);
+        value *du = call->du ? destination(work->u, call->du, in) : NULL;
         for (long t = t1 - 1; t >= t0; t--)
             adjoint_step(w, team->adjoint_panels, &work->past, frames + t, &work->dpast,
                          work->dframes + (t - t0), &work->scratch, t, dy + (t - t0) * N_Y,
-                         du + (t - t0) * N_U);
+                         du ? du + (t - t0) * N_U : NULL);
         add_gradients(&grad, w, team->adjoint_panels, &work->past, frames, &work->dpast,
                       work->dframes, t0, t1);
+        if (!du) continue;
         status |= has_nan(du, in.count * GROUP);
         scatter(du, call->du, in);
     }
@@ -2034,16 +2198,17 @@ static int backward_group(const Team *team, void *memory, long number, long job)
 int nsm_backward(const Call *call)
 {
     const long jobs = LESSER(call->jobs, CEIL(call->end - call->begin, GROUP));
-    const long stride = N_PARAMS + 16; /* so that no two threads write one line of the cache */
+    const long stride = call->K + 16; /* so that no two threads write one line of the cache */
     real *partial = calloc(jobs * stride, sizeof(real));
     if (!partial) return NO_MEMORY;
     const int status = run_with_panels((Team){call, backward_group, sizeof(Work), .partial = partial}, 0, 1);
     for (long job = 0; job < jobs; job++)
-        for (long i = 0; i < N_PARAMS; i += LANES)
-            add_lanes(call->dtheta + i, 1, N_PARAMS - i, LANES_AT(partial[job * stride + i]));
+        for (long i = 0; i < call->K; i += LANES)
+            add_lanes(call->dtheta + i, 1, call->K - i, LANES_AT(partial[job * stride + i]));
     free(partial);
-    return status | has_nan(call->dtheta, N_PARAMS);
+    return status | has_nan(call->dtheta, call->K);
 }
+#endif
 #endif
 #endif
 """

@@ -3,7 +3,7 @@
 import json
 import textwrap
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import cache, partial
 from math import prod
 
 import jinja2
@@ -12,10 +12,13 @@ from nsmgen.backends.cfamily.scalar import c_arguments
 from nsmgen.backends.numpy.expression import python_number
 from nsmgen.backends.numpy.function import function_body, python_names
 from nsmgen.model.nodes import Model
-from nsmgen.program.nodes import Array, Machine, arrays_read
+from nsmgen.program.nodes import Array, Machine, arrays_read, arrays_written
 from nsmgen.schedule.nodes import Stage
+from nsmgen.schedule.readout import find_readout
 from nsmgen.schedule.tape import choose_tape
 from nsmgen.support.resources import TEMPLATES
+
+LEAST_STATE_FOR_READOUT = 8
 
 
 @cache
@@ -62,9 +65,34 @@ def render_module(template: str, model: Model, machine: Machine, dtype: str, **m
             state_entries=list(_state_entries(machine)),
             pasts={past.name: past.shape for past in pasts},
             start=start_bodies,
+            readout=_readout(machine),
             start_reads=[a.name for a in arrays_read(start.forward) if a.kind == "parameter"],
         )
     )
+
+
+def _readout(machine: Machine) -> dict[str, object] | None:
+    """With a small state, the general Jacobian is as quick as this one in NumPy."""
+    is_large = sum(past.size for past in machine.pasts) >= LEAST_STATE_FOR_READOUT
+    if not (readout := is_large and find_readout(machine)):
+        return None
+    names, named = python_names(), {array.name for array in readout.parameters}
+    seeds = [each.array.derived("adjoint") for each in machine.outputs.values()]
+    rows = [array for array in arrays_written(readout.adjoint) if array.name in named]
+    body = partial(
+        function_body, names=names, headings=machine.headings, given=[*readout.known, *seeds, *rows]
+    )
+    late = {each.array for each in machine.traced.values() if each.delay.offset}
+    return {
+        "parameters": [array.name for array in readout.parameters],
+        "reads": {array.name: array in late for array in readout.known},
+        "given": {array.name: array.shape for array in machine.inputs.values()},
+        "forward": body([Stage(readout.forward, False)], kept=choose_tape(readout.adjoint)),
+        "adjoint": body(
+            [Stage(readout.adjoint, False)],
+            only_if={array: f"{names.array(array)} is not None" for array in rows},
+        ),
+    }
 
 
 def side_by_side(arrays: Iterable[tuple[str, Array]]) -> dict[str, slice]:

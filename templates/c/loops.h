@@ -46,15 +46,16 @@
 #define RING(t, size) ((t) & ((size) - 1))
 #define SLOT(t, size) (TAPED ? (t) : RING(t, size))
 
-/* Copies from[before][extent][after] as to[tile][before][after][span], the order in which it is read. */
-static void fill_panel(void *panel, const void *source, long before, long extent, long after, long span)
+/* Copies `count` places of the middle axis of from[before][extent][after], from `start` on, as
+   to[tile][before][after][span], the order in which they are read. */
+static void fill_panel(void *panel, const void *source, long before, long extent, long after, long start, long count, long span)
 {
     real *to = panel;
-    const real *from = source;
-    for (long first = 0; first < extent; first += span)
+    const real *from = (const real *)source + start * after;
+    for (long first = 0; first < count; first += span)
         for (long b = 0; b < before; b++)
-            for (long a = 0, count = LESSER(span, extent - first); a < after; a++, to += span) {
-                for (long i = 0; i < count; i++) to[i] = from[(b * extent + first + i) * after + a];
-                for (long i = count; i < span; i++) to[i] = 0;
+            for (long a = 0, filled = LESSER(span, count - first); a < after; a++, to += span) {
+                for (long i = 0; i < filled; i++) to[i] = from[(b * extent + first + i) * after + a];
+                for (long i = filled; i < span; i++) to[i] = 0;
             }
 }

@@ -69,7 +69,7 @@ int nsm_step(const real *theta, const real *u, const real *state, real *result)
 size_t nsm_tape_size(long sequences, long T)
 {
     Past past;
-    return CEIL(sequences, GROUP) * lay_out(&past, 0, T) + 64;
+    return CEIL(sequences, GROUP) * lay_out(&past, 0, T) + SLACK;
 }
 
 static int backward_group(const Team *team, void *memory, long number, long job)
@@ -77,7 +77,7 @@ static int backward_group(const Team *team, void *memory, long number, long job)
     const Call *call = team->call;
     const Weights *w = (const Weights *)call->theta;
     const Group group = group_at(call, number);
-    const Gradients grad = gradients_in(team->partial + job * (N_PARAMS + 16), call->columns);
+    const Gradients grad = gradients_in(team->partial + job * (call->K + 16), call->columns);
     Work *work = memory;
     const Frame *frames = frames_of(call, work, number);
     Part state = {&group, 0, 0, N_STATE, 0, N_STATE};
@@ -92,13 +92,14 @@ static int backward_group(const Team *team, void *memory, long number, long job)
         const Part in = {&group, 0, live, call->T * N_U, t0 * N_U, (t1 - t0) * N_U};
         const Part out = {&group, 0, live, call->T * N_Y, t0 * N_Y, (t1 - t0) * N_Y};
         const value *dy = gather(work->y, call->dy, out, 0);
-        value *du = destination(work->u, call->du, in);
+        value *du = call->du ? destination(work->u, call->du, in) : NULL;
         for (long t = t1 - 1; t >= t0; t--)
             adjoint_step(w, team->adjoint_panels, &work->past, frames + t, &work->dpast,
                          work->dframes + (t - t0), &work->scratch, t, dy + (t - t0) * N_Y,
-                         du + (t - t0) * N_U);
+                         du ? du + (t - t0) * N_U : NULL);
         add_gradients(&grad, w, team->adjoint_panels, &work->past, frames, &work->dpast,
                       work->dframes, t0, t1);
+        if (!du) continue;
         status |= has_nan(du, in.count * GROUP);
         scatter(du, call->du, in);
     }
@@ -112,14 +113,14 @@ static int backward_group(const Team *team, void *memory, long number, long job)
 int nsm_backward(const Call *call)
 {
     const long jobs = LESSER(call->jobs, CEIL(call->end - call->begin, GROUP));
-    const long stride = N_PARAMS + 16; /* so that no two threads write one line of the cache */
+    const long stride = call->K + 16; /* so that no two threads write one line of the cache */
     real *partial = calloc(jobs * stride, sizeof(real));
     if (!partial) return NO_MEMORY;
     const int status = run_with_panels((Team){call, backward_group, sizeof(Work), .partial = partial}, 0, 1);
     for (long job = 0; job < jobs; job++)
-        for (long i = 0; i < N_PARAMS; i += LANES)
-            add_lanes(call->dtheta + i, 1, N_PARAMS - i, LANES_AT(partial[job * stride + i]));
+        for (long i = 0; i < call->K; i += LANES)
+            add_lanes(call->dtheta + i, 1, call->K - i, LANES_AT(partial[job * stride + i]));
     free(partial);
-    return status | has_nan(call->dtheta, N_PARAMS);
+    return status | has_nan(call->dtheta, call->K);
 }
 #endif

@@ -1,49 +1,79 @@
-/* Threads live for one call, so a forked child needs nothing. The jobs are the same for any number
-   of threads, and so are the results. */
-
-typedef struct Team {
-    const Call *call;
-    int (*group)(const struct Team *team, void *work, long group, long job);
-    size_t work_size; /* each thread has this much memory of its own */
-    const void *panels, *adjoint_panels;
-    real *partial; /* each job's share of the gradient */
-    long next;
-    int status;
-} Team;
+/* Threads live for one call, so a forked child needs nothing. No sum's order depends on how many
+   there are, and so no result does. */
 
 /* Subnormal numbers are a hundred times slower on some processors, so they count as 0 in here. */
 #if defined(__x86_64__)
 #define FLUSH_TO_ZERO 0x8040
+#define RELAX() __asm__ volatile("pause")
 INLINE unsigned long float_mode(void) { unsigned mode; __asm__ volatile("stmxcsr %0" : "=m"(mode)); return mode; }
 INLINE void set_float_mode(unsigned mode) { __asm__ volatile("ldmxcsr %0" : : "m"(mode) : "memory"); }
 #elif defined(__aarch64__)
 #define FLUSH_TO_ZERO (1 << 24)
+#define RELAX() __asm__ volatile("yield")
 INLINE unsigned long float_mode(void) { unsigned long mode; __asm__ volatile("mrs %0, fpcr" : "=r"(mode)); return mode; }
 INLINE void set_float_mode(unsigned long mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory"); }
 #else
 #define FLUSH_TO_ZERO 0
+#define RELAX()
 INLINE unsigned long float_mode(void) { return 0; }
 INLINE void set_float_mode(unsigned long mode) {}
 #endif
 
-INLINE void *aligned(void *block) { return (void *)(CEIL((uintptr_t)block, 64) * 64); }
+#define MOST_THREADS 64
 
-static void *take_jobs(void *argument)
+typedef void Job(void *argument, long piece, long pieces);
+
+/* A piece is offered to a helper. If that is not running, the caller takes the piece back. */
+typedef struct {
+    enum { IDLE, OFFERED, TAKEN, DISMISSED } state;
+    Job *job;
+    void *argument;
+    long piece, pieces;
+    pthread_t thread;
+} __attribute__((aligned(128))) Helper;
+
+typedef struct { long size; unsigned long float_mode; Helper helpers[MOST_THREADS]; } Crew;
+
+#define STATE(helper) __atomic_load_n(&(helper)->state, __ATOMIC_ACQUIRE)
+#define SET_STATE(helper, to) __atomic_store_n(&(helper)->state, to, __ATOMIC_RELEASE)
+
+/* A step may be shared every microsecond, so a wait begins by spinning. */
+static void wait_a_little(long turn)
 {
-    Team *team = argument;
-    const Call *call = team->call;
-    const long groups = CEIL(call->end - call->begin, GROUP), jobs = LESSER(call->jobs, groups);
-    void *work = malloc(team->work_size + 64);
-    int status = work ? DONE : NO_MEMORY;
-    const unsigned long mode = float_mode();
-    set_float_mode(mode | FLUSH_TO_ZERO);
-    for (long job; work && (job = __atomic_fetch_add(&team->next, 1, __ATOMIC_RELAXED)) < jobs;)
-        for (long group = job; group < groups; group += jobs)
-            status |= team->group(team, aligned(work), group, job);
-    set_float_mode(mode);
-    free(work);
-    __atomic_fetch_or(&team->status, status, __ATOMIC_RELAXED);
+    if (turn < 256) RELAX();
+    else if (turn < 4096) sched_yield();
+    else nanosleep(&(struct timespec){0, 20000}, NULL);
+}
+
+static int take_piece(Helper *helper)
+{
+    if (STATE(helper) != OFFERED || !__sync_bool_compare_and_swap(&helper->state, OFFERED, TAKEN)) return 0;
+    helper->job(helper->argument, helper->piece, helper->pieces);
+    SET_STATE(helper, IDLE);
+    return 1;
+}
+
+static void *help(void *helper)
+{
+    for (long turn = 0; STATE((Helper *)helper) != DISMISSED; turn++)
+        if (take_piece(helper)) turn = 0;
+        else wait_a_little(turn);
     return NULL;
+}
+
+/* Does the job in as many pieces as are wanted, or as the crew has threads. The crew may be NULL. */
+static void share(Crew *crew, long wanted, Job *job, void *argument)
+{
+    const long pieces = crew && wanted > 1 ? LESSER(wanted, crew->size) : 1;
+    for (long piece = 1; piece < pieces; piece++) {
+        Helper *helper = &crew->helpers[piece];
+        helper->job = job, helper->argument = argument, helper->piece = piece, helper->pieces = pieces;
+        SET_STATE(helper, OFFERED);
+    }
+    job(argument, 0, pieces);
+    for (long piece = 1; piece < pieces; piece++) take_piece(&crew->helpers[piece]);
+    for (long piece = 1; piece < pieces; piece++)
+        for (long turn = 0; STATE(&crew->helpers[piece]) != IDLE; turn++) wait_a_little(turn);
 }
 
 /* Linux often queues a new thread behind its maker, where it waits for as long as a call takes. */
@@ -57,35 +87,29 @@ static void keep_off_this_core(pthread_attr_t *placement)
 #endif
 }
 
-static int run_team(Team *team)
+/* The caller counts as one of the threads. The others inherit its floating-point mode. */
+static void hire(Crew *crew, long threads)
 {
-    const Call *call = team->call;
-    const long wanted = LESSER(LESSER(call->threads, call->jobs), CEIL(call->end - call->begin, GROUP));
-    pthread_t helpers[wanted + 1];
-    long started = 0;
-    if (wanted > 1) {
-        pthread_attr_t placement;
-        pthread_attr_init(&placement);
-        keep_off_this_core(&placement);
-        while (started + 1 < wanted && !pthread_create(&helpers[started], &placement, take_jobs, team)) started++;
-        pthread_attr_destroy(&placement);
+    crew->size = 1, crew->float_mode = float_mode();
+    set_float_mode(crew->float_mode | FLUSH_TO_ZERO);
+    if (threads < 2) return;
+    pthread_attr_t placement;
+    pthread_attr_init(&placement);
+    keep_off_this_core(&placement);
+    for (; crew->size < LESSER(threads, MOST_THREADS); crew->size++) {
+        Helper *helper = &crew->helpers[crew->size];
+        helper->state = IDLE;
+        if (pthread_create(&helper->thread, &placement, help, helper)) break;
     }
-    take_jobs(team);
-    while (started) pthread_join(helpers[--started], NULL);
-    return team->status;
+    pthread_attr_destroy(&placement);
 }
 
-/* Runs the team with the parameters copied into the order that the steps read them in. */
-static int run_with_panels(Team team, int forward, int adjoint)
+static void dismiss(Crew *crew)
 {
-    struct Panels { ForwardPanels forward; AdjointPanels adjoint; };
-    void *block = malloc(sizeof(struct Panels) + 64);
-    if (!block) return NO_MEMORY;
-    struct Panels *panels = aligned(block);
-    if (forward) fill_forward_panels(&panels->forward, (const Weights *)team.call->theta);
-    if (adjoint) fill_adjoint_panels(&panels->adjoint, (const Weights *)team.call->theta);
-    team.panels = &panels->forward, team.adjoint_panels = &panels->adjoint;
-    const int status = run_team(&team);
-    free(block);
-    return status;
+    for (long k = 1; k < crew->size; k++) SET_STATE(&crew->helpers[k], DISMISSED);
+    for (long k = 1; k < crew->size; k++) pthread_join(crew->helpers[k].thread, NULL);
+    set_float_mode(crew->float_mode);
 }
+
+#define TAKE_NEXT(counter) __atomic_fetch_add(counter, 1, __ATOMIC_RELAXED)
+#define REPORT(status, news) __atomic_fetch_or(status, news, __ATOMIC_RELAXED)

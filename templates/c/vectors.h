@@ -21,6 +21,7 @@ typedef natural bits __attribute__((vector_size(VECTOR_BYTES)));
 #define LANES_AT(element) (*(loose_vec *)&(element))
 #define CEIL(a, b) (((a) + (b) - 1) / (b))
 #define LESSER(a, b) ((a) < (b) ? (a) : (b))
+#define GREATER(a, b) ((a) > (b) ? (a) : (b))
 
 #if LANES == 16
 #define COUNTING 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
@@ -48,6 +49,9 @@ typedef natural bits __attribute__((vector_size(VECTOR_BYTES)));
 #define ZIP(a, b, order) __builtin_shuffle(a, b, (mask){order})
 #endif
 
+#define SLACK 128 /* bytes: to align a block, and for a last vector that overhangs it */
+INLINE void *aligned(void *block) { return (void *)(CEIL((uintptr_t)block, 64) * 64); }
+
 INLINE vec choose(mask condition, vec then, vec otherwise)
 {
     return (vec)((condition & (mask)then) | (~condition & (mask)otherwise));
@@ -58,9 +62,16 @@ INLINE vec leading_lanes(vec a, long count)
     return count >= LANES ? a : (vec)((mask)a & ((mask){COUNTING} < (integer)count));
 }
 
-INLINE real total_of(vec a)
+INLINE real total_of(const vec *each, const int count)
 {
-    UNROLL for (int left = LANES; left > 1; left /= 2) a = ZIP(a, a, LOW_HALVES) + ZIP(a, a, HIGH_HALVES);
+    vec a = each[0], other;
+    UNROLL for (int i = 1; i < count; i++) a += each[i];
+    UNROLL for (int half = LANES / 2; half; half /= 2, a += other)
+#ifdef __clang__
+        UNROLL for (int i = 0; i < LANES; i++) other[i] = a[i ^ half];
+#else
+        other = __builtin_shuffle(a, (mask){COUNTING} ^ half);
+#endif
     return a[0];
 }
 
@@ -75,6 +86,12 @@ OUTLINE void totals_of(const vec *each, long count, real *totals)
                 a[i] = ZIP(a[i], a[i + half], LOW_HALVES) + ZIP(a[i], a[i + half], HIGH_HALVES);
         LANES_AT(totals[done]) = a[0];
     }
+}
+
+INLINE void put_lanes(real *to, long count, vec a)
+{
+    if (count >= LANES) LANES_AT(*to) = a;
+    else for (long lane = 0; lane < count; lane++) to[lane] = a[lane];
 }
 
 INLINE void add_lanes(real *to, long stride, long count, vec a)

@@ -102,6 +102,7 @@ def kinds(trial):
     yield from (*trial.calls, trial.dtype)
     flags = {
         "optimised": trial.optimised,
+        "as if large": trial.as_if_large,
         "ragged": data.ragged,
         "batch>=16": data.batch >= 16,
         "steps>32": data.steps > 32,

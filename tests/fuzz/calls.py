@@ -72,7 +72,13 @@ def vjp(module, reference):
     random = np.random.default_rng(0)
     dy, dlast = random.uniform(-1, 1, y.shape), random.uniform(-1, 1, last.shape)
     dlast *= reference.is_known
-    dparams, du, dstate = pullback(np.where(reference.live[..., None], dy, np.nan), dlast)
+    padded = np.where(reference.live[..., None], dy, np.nan)
+    dparams, du, dstate = pullback(padded, dlast)
+    wrt = [name for name in module.PARAMS if name in reference.wrt]
+    some, _, same = pullback(padded, dlast, wrt=wrt, wrt_input=False)
+    expect("dstate without du", host(same), host(dstate), module.DTYPE)
+    for name in wrt:
+        expect(f"the gradient of {name} alone", host(some[name]), host(dparams[name]), module.DTYPE)
     wanted = (reference.y_along * dy).sum(axis=(1, 2, 3))
     wanted += (reference.last_along * dlast).sum(axis=(1, 2))
     along_state = reference.along_state[0] if reference.state is None else reference.along_state

@@ -127,6 +127,15 @@ class Interpreter:
         return state
 
     def read(self, name, delay, moment):
+        given, measured = self.read_as_given(name, delay, moment), self.signals[name].measures
+        if moment.fraction is None or not measured:
+            return given
+        # A missing measurement stands for its output at every stage of an integrator.
+        t = moment.t - delay + self.spec.holds_linear
+        is_missing = True if t < 0 else np.isnan(self.inputs[name][t])
+        return np.where(is_missing, self.read(measured, delay, moment), given)
+
+    def read_as_given(self, name, delay, moment):
         signal, t = self.signals[name], moment.t - delay
         if moment.fraction is not None and signal.role == "input" and self.spec.holds_linear:
             before, after = self.value(name, t), self.value(name, t + 1)

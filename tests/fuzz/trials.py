@@ -1,5 +1,6 @@
 """Which calls of which back end a spec goes through, and doing them."""
 
+import contextlib
 import functools
 import math
 import os
@@ -21,6 +22,14 @@ from nsmgen.check.reading import read_model
 HERE = Path(__file__).parent
 QUICK_CC = shlex.quote(str(HERE.with_name("quick-cc")))
 DRAWS = 4
+# With these, a small spec takes the paths that are meant for large ones: the C back end's matrix
+# layout, with short chunks and three threads, and the Jacobian by a readout.
+AS_IF_LARGE = {
+    "nsmgen.backends.c.module.LEAST_MATRIX_WORK": 0,
+    "nsmgen.backends.c.tasks.LONG": 1,
+    "nsmgen.backends.c.tasks.SMALLEST_MATRIX": 1,
+    "nsmgen.backends.interface.LEAST_STATE_FOR_READOUT": 0,
+}
 WORK = 400_000  # about the most products for the interpreter in one trial
 
 
@@ -32,6 +41,7 @@ class Trial:
     data: Data
     optimised: bool = False
     schedule: str | None = None
+    as_if_large: bool = False
 
     def __str__(self):
         data = self.data
@@ -40,7 +50,7 @@ class Trial:
         words += ["optimised"] * self.optimised + [f"{self.schedule} schedule"] * bool(
             self.schedule
         )
-        return ", ".join(words)
+        return ", ".join(words + ["as if large"] * self.as_if_large)
 
 
 @dataclass(frozen=True)
@@ -67,11 +77,13 @@ def plan(spec, seed, backend, optimised=0.0, every_call=False):
     batch = min(batch, max(1, 5 * WORK // size))
     steps = min(steps, max(3, work // (size * batch)))
     data = Data(batch, steps, ragged, own_state, chance.choice([3, 12, 40, 150]), seed)
+    large = chance.random() < 0.3
     match backend:
         case "numpy":
-            return Trial(backend, dtype, tuple(CALLS), data)
+            return Trial(backend, dtype, tuple(CALLS), data, as_if_large=large)
         case "c":
-            return Trial(backend, dtype, tuple(CALLS) if every_call else calls, data, is_optimised)
+            calls = tuple(CALLS) if every_call else calls
+            return Trial(backend, dtype, calls, data, is_optimised, as_if_large=large)
         case "export":
             return Trial(backend, dtype, ("export",), replace(data, batch=1), is_optimised)
         case "cupy":  # the emulator runs each of a block's threads in turn
@@ -110,7 +122,14 @@ class Bench:
         call = "load"
         compiler = {} if trial.optimised else {"CC": QUICK_CC}
         try:
-            module = self.load(trial)
+            with contextlib.ExitStack() as patches:
+                for name, value in AS_IF_LARGE.items() if trial.as_if_large else ():
+                    patches.enter_context(mock.patch(name, value))
+                module = self.load(trial)
+            if trial.as_if_large and trial.backend == "c":
+                module._THREADED, module._COSTS["matrix"] = -1, 0
+                flags = f"{compiler.get('CC', 'cc')} -DGRAIN=1 -DCHUNK_ROWS=1"
+                compiler = {"CC": flags, "NSMGEN_THREADS": "3"}
             with mock.patch.dict(os.environ, compiler):
                 for call in trial.calls:
                     self.compare(trial, call, module)

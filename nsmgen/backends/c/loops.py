@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from math import prod
 
 from nsmgen.backends.c.storage import Storage
 from nsmgen.backends.c.tiles import (
     Tile,
+    axis_along,
     extent,
     fills_lanes,
     gradient_tiles,
     is_long,
+    is_whole_axis,
     partial_sums,
     tiles_for,
 )
@@ -42,7 +45,7 @@ class LoopPrinter:
 
     def __init__(self, storage: Storage, dtype: str) -> None:
         self._storage, self._names, self._dtype = storage, storage.names, dtype
-        self._panels: dict[tuple[Array, int, str], str] = {}
+        self._panels: dict[tuple[Array, int, int, Tile], str] = {}
         self._tiles: tuple[Tile, ...] = ()
         self._role = "step"
         self._equation: int | None = None
@@ -56,12 +59,14 @@ class LoopPrinter:
         return "\n".join(_indent(lines + self._block(block)))
 
     def panels(self) -> Iterator[dict[str, object]]:
-        for (array, axis, tiling), name in self._panels.items():
+        for (array, axis, first, tile), name in self._panels.items():
             others = array.shape[:axis] + array.shape[axis + 1 :]
             yield {
                 "name": name,
                 "source": self._storage.whole(array),
-                "span": f"SPAN({tiling})",
+                "span": f"SPAN({tile.arguments})",
+                "first": first,
+                "count": tile.extent,
                 "extent": array.shape[axis],
                 "axes": "".join(f"[{length}]" for length in others),
                 "before": prod(others[:axis]),
@@ -113,9 +118,9 @@ class LoopPrinter:
         return gradient_tiles(statement, self._is_narrow(statement), self._role == "row")
 
     def _guard(self, statement: Statement) -> str:
-        """Only a pullback wants the inputs' gradient, and a Jacobian may leave parameters out."""
+        """The caller may leave out the gradient of any parameter, and that of the inputs."""
         array = statement.target.array
-        if self._role == "row":
+        if self._role != "step":
             return f"if (grad->{self._names.array(array)})"
         return "if (du)" if array in self._storage.schedule.for_inputs else ""
 
@@ -164,12 +169,13 @@ class LoopPrinter:
         """A sum whose own index fills the lanes."""
         outer, last = self._tiles, term.ranges[-1]
         each, name = self._each(), self._names.index(last.index)
-        self._tiles = (*outer, Tile(last.index, extent(last), True, "1"))
-        add = f"lanes += LEADING({name}, {self._splat(term.body, True)});"
-        loops = [*map(self._for, term.ranges[:-1]), f"TILES({name}) EACH({name})"]
-        lines = [self._tiling(self._tiles[-1]), "vec lanes = {0};", *_nested(loops, add)]
+        self._tiles = (*outer, Tile(last.index, extent(last), True, "4"))
+        add = f"lanes[{name}slot] += LEADING({name}, {self._splat(term.body, True)});"
+        loops = [*map(self._for, term.ranges[:-1]), f"TILES({name}) EACH_ONCE({name})"]
+        lines = [self._tiling(self._tiles[-1]), f"vec lanes[{name}count] = {{0}};"]
         self._tiles = outer
-        return _braced(each.strip(), [*lines, f"{total} += total_of(lanes);"])
+        result = f"{total} += total_of(lanes, {name}count);"
+        return _braced(each.strip(), [*lines, *_nested(loops, add), result])
 
     def _store(self, statement: Statement, value: str) -> str:
         target, sign = statement.target, "+=" if statement.mode == "+=" else "="
@@ -186,6 +192,10 @@ class LoopPrinter:
             summed or any(self._is_vector(t.body) for t in statement.terms)
         ):
             value = f"splat({value})"
+        if lane and not is_whole_axis(target, lane.index, lane.extent):
+            place, name = self._storage.element(target), self._names.index(lane.index)
+            value = f"LANES_AT({place}) + ({value})" if sign == "+=" else value
+            return f"{start}put_lanes(&{place}, {name}end - {name}, {value});"
         return f"{start}{self._element(target)} {sign} {value};"
 
     def _tiling(self, tile: Tile) -> str:
@@ -215,18 +225,16 @@ class LoopPrinter:
         if array.varies or array.derivative:
             return None
         for tile in self._tiles:
-            uses = [
-                axis for axis, each in enumerate(element.subscripts) if tile.index in each.names
-            ]
+            axis = axis_along(element, tile.index)
             worthwhile = tile.lanes or (
                 self._role == "step" and self._storage.wide and len(array.shape) > 1
             )
-            if worthwhile and [element.subscripts[axis] for axis in uses] == [Whole.of(tile.index)]:
-                key = array, uses[0], tile.arguments
+            if worthwhile and axis is not None:
+                key = array, axis, element.subscripts[axis].offset, replace(tile, index="")
                 name = self._panels.setdefault(
                     key, f"{self._names.array(array)}{len(self._panels)}"
                 )
-                others = [s for axis, s in enumerate(element.subscripts) if axis != uses[0]]
+                others = [s for other, s in enumerate(element.subscripts) if other != axis]
                 inner = "".join(f"[{self._names.whole(each)}]" for each in others)
                 index = self._names.index(tile.index)
                 return f"panels->{name}[{index}tile]{inner}[PLACE({index})]"

@@ -3,6 +3,7 @@
 w->          the parameters, as packed
 past->       signals that are stored: a ring, or one row a step when they are taped
 now->        what else a step leaves for its derivatives and its outputs
+held->       in the matrix layout, what a step's later tasks need and its derivatives do not
 scratch->    arrays that die with the step; scalars that do are local variables
 dpast->, dnow->, grad->    the same for adjoints
 tan->        tangents, each a vector of columns
@@ -10,8 +11,9 @@ tan->        tangents, each a vector of columns
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from nsmgen.backends.c.tiles import SHORTEST_VECTOR
@@ -21,34 +23,39 @@ from nsmgen.program.nodes import Array, Element, Machine
 from nsmgen.schedule.nodes import Schedule
 from nsmgen.schedule.tape import choose_tape
 
+Layout = Literal["wide", "narrow", "matrix"]
+CHUNK = 32  # steps; long enough to spread the cost of summing lanes, short enough to stay in cache
+
 
 @dataclass
 class Storage:
     machine: Machine
     schedule: Schedule
     names: Names
-    wide: bool
+    layout: Layout
     lanes: int  # in the widest vector that any machine has
-    chunk: int  # steps over which weight gradients are summed at once
     is_split: bool  # whether a step is several functions, which can share no local variables
-    framed: dict[Array, None] = field(init=False)
+    crossing: Collection[Array] = ()  # in the matrix layout, what one task leaves for another
 
-    def __post_init__(self) -> None:
-        machine, step = self.machine, self.machine.step
+    @property
+    def wide(self) -> bool:
+        return self.layout == "wide"
+
+    @cached_property
+    def framed(self) -> dict[Array, str]:
+        """The home of each array that outlives its step, but is not stored."""
+        machine, schedule = self.machine, self.schedule
         outputs = [element.array for element in machine.outputs.values()]
         edge = [*machine.inputs.values(), *outputs]
-        self.framed = dict.fromkeys(
-            array
-            for array in [
-                *edge,
-                *self.schedule.tape,
-                *choose_tape(step.tangent),
-                *(array.derived("adjoint") for array in edge),
-                *(array.derived("tangent") for array in outputs),
-                *self.schedule.deferred,
-            ]
-            if array.varies and not array.depth
-        )
+        adjoints = [*(array.derived("adjoint") for array in edge), *schedule.deferred]
+        homes = dict.fromkeys([*schedule.tape, *adjoints], "now")
+        if self.layout == "matrix":
+            passing = [*edge, *(each.array for each in machine.traced.values()), *self.crossing]
+            homes = {array: "now" if array.derivative else "held" for array in passing} | homes
+        else:
+            tangents = [array.derived("tangent") for array in outputs]
+            homes |= dict.fromkeys([*edge, *choose_tape(machine.step.tangent), *tangents], "now")
+        return {array: home for array, home in homes.items() if array.varies and not array.depth}
 
     def home(self, array: Array) -> str:
         """The struct that holds the array, or nothing for a local variable or a constant."""
@@ -60,7 +67,7 @@ class Storage:
             return ""
         if array.derivative == "tangent":
             return "tan"
-        home = "past" if array.depth else "now" if array in self.framed else "scratch"
+        home = "past" if array.depth else self.framed.get(array, "scratch")
         return f"d{home}" if array.derivative and home != "scratch" else home
 
     def is_vector(self, array: Array) -> bool:
@@ -71,12 +78,15 @@ class Storage:
         last = array.shape[-1] if array.shape else 1
         if not array.varies or array.derivative == "tangent":
             return last
-        if self.wide:  # rows a multiple of 1 KB apart would fight over a few sets of the cache
+        # Rows a multiple of 1 KB apart would fight over a few sets of the cache.
+        if self.wide:
             return last + (last % 16 == 0)
+        if self.layout == "matrix" and last % (16 * self.lanes) == 0:
+            return last + self.lanes
         return last if last < SHORTEST_VECTOR else -(-last // self.lanes) * self.lanes
 
     def ring(self, array: Array) -> int:
-        steps = array.depth + (self.chunk if array in self.schedule.deferred else 1)
+        steps = array.depth + (CHUNK if array in self.schedule.deferred else 1)
         return 1 << (steps - 1).bit_length()
 
     def axes(self, array: Array) -> str:
@@ -98,6 +108,8 @@ class Storage:
         if not array.depth:
             return text
         when = self.names.whole(-delay, "t") if isinstance(delay, Whole) else f"t - {delay}"
+        if self.layout == "matrix":
+            return f"{text}[{when}]"
         return f"{text}[{'RING' if array.derivative else 'SLOT'}({when}, {self.ring(array)})]"
 
     def element(self, element: Element) -> str:

@@ -24,6 +24,8 @@ from nsmgen.program.nodes import (
 
 SHORTEST_VECTOR = 3  # a shorter last axis is not padded, and is left to scalar code
 LONG = 8  # a sum this long is worth partial sums, and an axis this long fills a vector
+# A compiler's time grows faster than a function's length, so a long step is split into parts.
+LONGEST_STEP, PART = 96, 16  # statements
 # The templates have vector code for these. Any other function goes lane by lane, by its row's text.
 VECTOR_CODE = {"logistic", "tanh", "softplus", "gaussian", "exp", "log", "sqrt", "abs", "sign"}
 VECTOR_CODE |= {"relu", "min", "max", "where", "isnan", "times", "regular"}
@@ -53,13 +55,11 @@ def tiles_for(statement: Statement, narrow: bool) -> tuple[Tile, ...]:
     sums = any(term.ranges for term in statement.terms)
     free = _free_ranges(statement)
     if narrow:
-        last = statement.target.subscripts[-1:]
+        target = statement.target
         for over in free if statement.mode != "max" else ():
-            whole_axis = (
-                last == (Whole.of(over.index),) and extent(over) == statement.target.array.shape[-1]
-            )
-            diagonal = _uses(statement.target, over.index) > 1
-            if whole_axis and not diagonal and fills_lanes(over, statement.terms):
+            # Part of an axis is stored lane by lane at its end, which pays only if it is long.
+            worthwhile = is_whole_axis(target, over.index, extent(over)) or extent(over) >= LONG
+            if worthwhile and _is_loadable(target, over) and fills_lanes(over, statement.terms):
                 return (Tile(over.index, extent(over), True, "8" if sums else "1"),)
         return ()
     if not (sums and free) or statement.mode == "max":
@@ -94,15 +94,29 @@ def gradient_tiles(statement: Statement, narrow: bool, one_step: bool) -> tuple[
 
 def fills_lanes(over: Range, terms: Collection[Term]) -> bool:
     """Whether every read is constant along the index, or can be loaded as a vector along it."""
-    index = Whole.of(over.index)
-
-    def loadable(element: Element) -> bool:
-        axes = element.subscripts[-1:] if element.array.varies else element.subscripts
-        return index in axes and _uses(element, over.index) == 1
-
     read = [each for term in terms for each in elements(term.body) if over.index in each.indices]
     called = functions_called((Statement(Element(Array("", (), "temporary")), (), tuple(terms)),))
-    return extent(over) >= SHORTEST_VECTOR and all(map(loadable, read)) and called <= VECTOR_CODE
+    return (
+        extent(over) >= SHORTEST_VECTOR
+        and all(_is_loadable(each, over) for each in read)
+        and called <= VECTOR_CODE
+    )
+
+
+def is_whole_axis(element: Element, index: str, length: int) -> bool:
+    return element.subscripts[-1:] == (Whole.of(index),) and element.array.shape[-1] == length
+
+
+def axis_along(element: Element, index: str) -> int | None:
+    """The axis whose subscript is the index plus a number, if the index is nowhere else."""
+    axes = (axis for axis, each in enumerate(element.subscripts) if each.names == {index})
+    return next(axes, None) if _uses(element, index) == 1 else None
+
+
+def _is_loadable(element: Element, over: Range) -> bool:
+    """A weight is copied into whatever order is needed. Other arrays are read where they lie."""
+    axis, array = axis_along(element, over.index), element.array
+    return axis == len(array.shape) - 1 if array.varies else axis is not None
 
 
 def partial_sums(statement: Statement, tiles: tuple[Tile, ...], lanes: int) -> int:
@@ -134,6 +148,10 @@ def cost(block: Block, lanes: int = 0, outer: tuple[Range, ...] = ()) -> int:
             each = max(len(list(elements(term.body))) - 1, 1) + 12 * len(called)
             total += prod(counts.values()) * each + (4 if lanes else 0)
     return total
+
+
+def parts_of(block: Block) -> list[Block]:
+    return [block[first : first + PART] for first in range(0, len(block), PART)]
 
 
 def _free_ranges(statement: Statement) -> list[Range]:

@@ -9,6 +9,7 @@ import keyword
 import textwrap
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from nsmgen.backends.cfamily.scalar import ADD, MULTIPLY
 from nsmgen.backends.names import Names
@@ -31,8 +32,15 @@ from nsmgen.schedule.in_place import overwritten_arguments
 from nsmgen.schedule.nodes import Stage, joined
 
 WIDTH = 92
-OURS = "np DTYPE T t steps batch columns values derivatives times dot einsum"
+OURS = "np DTYPE T t steps batch columns values derivatives wants_du times dot einsum"
 RESERVED = {*keyword.kwlist, *OURS.split(), "range", "reversed", "sum", "max"}
+
+
+class Notes(NamedTuple):
+    """What stands above a statement."""
+
+    headings: tuple[str, ...]
+    conditions: Mapping[Array, str]
 
 
 def python_names() -> Names:
@@ -46,8 +54,12 @@ def function_body(
     *,
     given: Collection[Array],
     kept: Collection[Array] = (),
+    only_if: Mapping[Array, str] = {},
 ) -> str:
-    """`given` arrays come in `values` or `derivatives`, and `kept` ones are added to `values`."""
+    """`given` arrays come in `values` or `derivatives`, and `kept` ones are added to `values`.
+
+    `only_if` has the condition under which an array is written, if it has one.
+    """
     block = joined(stages)
     written = arrays_written(block)
     which = written[0].derivative if written else ""
@@ -58,7 +70,8 @@ def function_body(
     read_in = Counter(array for stage in stages for array in arrays_read(stage.block))
 
     lines: list[str] = []
-    fresh = set(own)  # not written so far
+    notes = Notes(headings, only_if)
+    fresh = own.keys() - only_if.keys()  # not written so far
     bound: set[Array] = set()  # these need no allocation, since their names are bound to results
     local: set[Array] = set()  # of those, the ones that live for a step
     for stage in stages:
@@ -71,9 +84,9 @@ def function_body(
                 lines.append(f"{names.array(result)} = {names.array(argument)}  # in place")
             bound |= in_place.keys()
             timeless = local | (own.keys() if which == "tangent" else set())
-            lines += _time_loop(stage.block, names, headings, whole, timeless, which == "adjoint")
+            lines += _time_loop(stage.block, names, notes, whole, timeless, which == "adjoint")
         else:
-            lines += _all_steps(stage.block, names, headings, whole)
+            lines += _all_steps(stage.block, names, notes, whole)
         bound |= whole
         fresh -= {*arrays_written(stage.block)}
 
@@ -93,9 +106,7 @@ def function_body(
     return "\n".join(f"    {line}" for line in head + lines)
 
 
-def _all_steps(
-    block: Block, names: Names, headings: tuple[str, ...], bound: set[Array]
-) -> list[str]:
+def _all_steps(block: Block, names: Names, notes: Notes, bound: set[Array]) -> list[str]:
     def moment(element: Element) -> str | None:
         if not element.array.depth:
             return None
@@ -104,13 +115,13 @@ def _all_steps(
     place, written = Place(names, moment), arrays_written(block)
     # This subscript makes a copy, so a name for it suits only what no longer changes.
     past = (each for each in _met(block) if each.delay == ONE and each.array not in written)
-    return _unpacking(place.name_repeats(past, "past")) + _lines(block, place, bound, headings)
+    return _unpacking(place.name_repeats(past, "past")) + _lines(block, place, bound, notes)
 
 
 def _time_loop(
     block: Block,
     names: Names,
-    headings: tuple[str, ...],
+    notes: Notes,
     bound: set[Array],
     timeless: set[Array],
     backwards: bool,
@@ -122,7 +133,7 @@ def _time_loop(
     place, met = Place(names, moment, in_loop=True), list(filter(moment, _met(block)))
     named = place.name_repeats((each for each in met if each.delay == ZERO), "t")
     named |= place.name_repeats((each for each in met if each.delay == ONE), "prev")
-    body = _unpacking(named) + _lines(block, place, bound, headings)
+    body = _unpacking(named) + _lines(block, place, bound, notes)
     lines = [f"{name} = {text}.T.copy()" for text, name in place.transposed.items()]
     lines += [f"for t in {'reversed(range(T))' if backwards else 'range(T)'}:"] * bool(body)
     return lines + [f"    {line}" for line in body]
@@ -160,7 +171,7 @@ def _assigned_whole(block: Block) -> set[Array]:
     }
 
 
-def _lines(block: Block, place: Place, bound: set[Array], headings: tuple[str, ...]) -> list[str]:
+def _lines(block: Block, place: Place, bound: set[Array], notes: Notes) -> list[str]:
     def item_lines(item: Statement | Loop, outer: tuple[Range, ...]) -> Iterator[str]:
         if isinstance(item, Loop):
             yield f"{place.loop(item.over, item.backwards)}:"
@@ -168,10 +179,12 @@ def _lines(block: Block, place: Place, bound: set[Array], headings: tuple[str, .
                 yield from (f"    {line}" for line in item_lines(inner, (*outer, item.over)))
             return
         printer = StatementPrinter(item, outer, place)
-        for depth, over in enumerate(printer.loops):
-            yield f"{'    ' * depth}{place.loop(over)}:"
+        condition = notes.conditions.get(item.target.array)
+        heads = [f"if {condition}"] * bool(condition) + list(map(place.loop, printer.loops))
+        for depth, head in enumerate(heads):
+            yield f"{'    ' * depth}{head}:"
         for line in _assignment(item, printer, item.target.array in bound, place.in_loop):
-            yield "    " * len(printer.loops) + line
+            yield "    " * len(heads) + line
 
     lines: list[str] = []
     equation = None
@@ -179,7 +192,9 @@ def _lines(block: Block, place: Place, bound: set[Array], headings: tuple[str, .
         first = next(statements([item]))
         if first.equation is not None and first.equation != equation:
             equation = first.equation
-            lines += textwrap.wrap(f"# {headings[equation]}", WIDTH, subsequent_indent="#     ")
+            lines += textwrap.wrap(
+                f"# {notes.headings[equation]}", WIDTH, subsequent_indent="#     "
+            )
         lines += item_lines(item, ())
     return lines
 

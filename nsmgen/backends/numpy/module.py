@@ -25,6 +25,8 @@ def render(model: Model, machine: Machine, dtype: str) -> str:
     for array in [*machine.parameters, *edge, *arrays_written(step.forward)]:
         names.array(array)  # the user's names come before those that we derive from them
     fixed = [array for array in machine.inputs.values() if not array.depth]
+    only_if = dict.fromkeys(schedule.for_inputs, "wants_du")
+    only_if |= {a: f"{names.array(a)} is not None" for a in arrays_written(schedule.gradients)}
     programs = {
         "forward": schedule.forward,
         "adjoint": (*schedule.adjoint, Stage(schedule.gradients, in_loop=False)),
@@ -36,7 +38,9 @@ def render(model: Model, machine: Machine, dtype: str) -> str:
         machine,
         dtype,
         step={
-            name: function_body(stages, names, machine.headings, given=given, kept=kept)
+            name: function_body(
+                stages, names, machine.headings, given=given, kept=kept, only_if=only_if
+            )
             for name, stages in programs.items()
         },
         edge={array.name: (array.depth, array.shape) for array in edge},

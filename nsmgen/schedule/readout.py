@@ -1,0 +1,49 @@
+"""The derivatives of the outputs by parameters that feed nothing back, such as a readout's.
+
+They need no recurrence: once the signals are known, every step has its own gradient.
+"""
+
+from dataclasses import dataclass, replace
+
+from nsmgen.program.nodes import Array, Block, Loop, Machine, Statement, arrays_read, select
+from nsmgen.schedule.prune import prune, sources
+from nsmgen.schedule.tape import choose_tape
+
+
+@dataclass(frozen=True)
+class Readout:
+    """`forward` goes from `known` signals to what `adjoint` reads.
+
+    In `adjoint`, the adjoint of each of `parameters` has a value for each step.
+    """
+
+    parameters: tuple[Array, ...]
+    known: tuple[Array, ...]
+    forward: Block
+    adjoint: Block
+
+
+def find_readout(machine: Machine) -> Readout | None:
+    feeding = sources(machine.step.forward, machine.stored) | {*arrays_read(machine.start.forward)}
+    parameters = tuple(array for array in machine.parameters if array not in feeding)
+    adjoint = prune(machine.step.adjoint, [array.derived("adjoint") for array in parameters])
+    given = {*machine.inputs.values(), *(each.array for each in machine.traced.values())}
+    unknown = select(machine.step.forward, lambda each: each.target.array not in given)
+    forward = prune(unknown, choose_tape(adjoint))
+    read = choose_tape(forward + adjoint)
+    if not adjoint or any(array.depth and array not in given for array in read):
+        return None
+    known = tuple(array for array in read if array in given)
+    return Readout(parameters, known, forward, _for_each_step(adjoint))
+
+
+def _for_each_step(adjoint: Block) -> Block:
+    def changed(item: Statement | Loop) -> Statement | Loop:
+        if isinstance(item, Loop):
+            return replace(item, body=_for_each_step(item.body))
+        if item.target.array.varies:
+            return item
+        array = replace(item.target.array, kind="temporary")
+        return replace(item, target=replace(item.target, array=array))
+
+    return tuple(map(changed, adjoint))
