@@ -110,7 +110,9 @@ class Translator:
             return found[1]
         if self.take(r"\("):
             return self.closed(self.addition(), ")")
-        if found := self.take(rf"\[{self.value} missing\]"):
+        if found := self.take(rf"\[{self.value} missing\]") or self.take(
+            rf"missing\({self.value}\)"
+        ):
             return self.reference("missing", found)
         if self.take(r"\["):
             return self.closed(f"float({self.comparison()})", "]")

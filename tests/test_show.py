@@ -201,3 +201,9 @@ def test_pdflatex_takes_any_character_in_a_comment(tmp_path):
     command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-draftmode", "all.tex"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
     assert done.returncode == 0, done.stdout[-2000:]
+
+
+def test_the_printed_gradients_of_an_observer_are_right():
+    assert_printed_gradients_are_right(
+        "param k = 1\ninput u, ym measures y\noutput y\nintegrate heun step 0.5\ny' = u + k sin(ym)"
+    )

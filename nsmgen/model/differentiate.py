@@ -170,7 +170,7 @@ class _Rewrite(Differentiator):
         return [Equation(signal.name, at, ranges, body)]
 
     def derived(self, statement: Statement) -> Statement:
-        ranges = (*statement.ranges, *self.axes)
+        ranges: tuple[Range, ...] = (*statement.ranges, *self.axes)
         result = None
         if isinstance(statement, Equation):
             delay = Whole.of(-int(self.model.signal[statement.target].ahead))

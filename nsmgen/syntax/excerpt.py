@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from nsmgen.syntax.scan import CLOSER
 
 BUDGET = 5_000  # characters other than spaces
-_KEPT = 200  # characters at each end of a run
 
 # A harmless term is short, and holds no size and no delay that could be large.
 _TERM = r"(?:[^-+,=\n()\[\]{}]++|\([^()\[\n]{0,60}+\)|\{[^{}\n]{0,20}+\}|\[t?[-+]?\d{0,4}\]){1,12}+"
@@ -20,12 +19,13 @@ _SHORT = r"(?=[^-+,\n]{1,80}+[-+,\n])"
 _TERMS = (
     # In a size, the substeps and a time, every term counts.
     r"(?m)^[ \t]*+(?:size|integrate)\b(?:[^-+,\n]|[-+,]\s*+|\n\s*+(?=[-+]))*+|\[t[^\]]*+|"
-    rf"(?P<run>(?:[-+,]\s*+{_SHORT}{_TERM}\s*+){{100,}}+)"
+    rf"(?P<run>(?:[-+,]\s*+{_SHORT}{_TERM}\s*+){{8,}}+)"
 )
 _LINES = (
-    rf"(?m)^(?P<run>(?:\s*+(?!size|integrate|def)(?=\w.{{0,200}}\n)(?:[-+,=]*+{_TERM})++\n){{100,}}+)"
+    rf"(?m)^(?P<run>(?:\s*+(?!size|integrate|def)(?=\w.{{0,200}}\n)(?:[-+,=]*+{_TERM})++\n){{8,}}+)"
     r"|^(?:.+\n){1,10}"  # moves on quickly where no run starts
 )
+_FACTORS = r"(?m)^[ \t]*+(?:size|integrate)\b.*|(?P<run>(?:(?: ?\* ?| )\w{1,20}+){8,}+)"
 _COMMENT = r"(?m)\\(?:label|tag)\*?\{[^{}\n]*\}|#.*|^[^\S\n]*+%.*"
 
 
@@ -47,6 +47,8 @@ def excerpt_of(text: str) -> Excerpt | None:
     text = re.sub(
         _TERMS, lambda found: _thinned(found, r"[-+,](?=[^()\[\]{}]*+(?:[(\[{]|$))"), text
     )
+    # Enough factors stay to pass the limit, if they are sums or matrices.
+    text = re.sub(_FACTORS, lambda found: _thinned(found, r"(?<=\w)[ *]", kept=1_500), text)
     head = re.match(rf"(?:\s*+\S){{{BUDGET}}}\w*", text)
     if not head:
         return Excerpt(text)
@@ -56,11 +58,13 @@ def excerpt_of(text: str) -> Excerpt | None:
     return Excerpt(_completed(head[0], text[head.end() :].partition("\n")[0]), True)
 
 
-def _thinned(found: re.Match[str], separator: str) -> str:
-    """A run with its middle blanked, from one separator up to another."""
+def _thinned(found: re.Match[str], separator: str, kept: int = 200) -> str:
+    """A run, blanked between two separators that lie about `kept` characters from its ends."""
     run = found["run"] or ""
-    first = re.compile(separator).search(run, _KEPT)
-    last = re.compile(separator).search(run, len(run) - _KEPT)
+    if len(run) <= 2 * kept:
+        return found[0]
+    first = re.compile(separator).search(run, kept)
+    last = re.compile(separator).search(run, len(run) - kept)
     if not (first and last and first.start() < last.start()):
         return found[0]
     return run[: first.start()].ljust(last.start()) + run[last.start() :]

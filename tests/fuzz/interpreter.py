@@ -139,7 +139,11 @@ class Interpreter:
         signal, t = self.signals[name], moment.t - delay
         if moment.fraction is not None and signal.role == "input" and self.spec.holds_linear:
             before, after = self.value(name, t), self.value(name, t + 1)
-            return before + moment.fraction * (after - before)
+            between = before + moment.fraction * (after - before)
+            if not signal.measures:
+                return between
+            is_missing = t + 1 < 0 or np.isnan(self.inputs[name][t + 1])
+            return np.where(is_missing, self.read(signal.measures, delay, moment), between)
         if delay == 0 and name in moment.own:
             return moment.own[name]
         if delay == 0 and moment.fraction is not None and signal.kind == "now":
