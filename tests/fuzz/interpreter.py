@@ -128,11 +128,14 @@ class Interpreter:
 
     def read(self, name, delay, moment):
         given, measured = self.read_as_given(name, delay, moment), self.signals[name].measures
-        if moment.fraction is None or not measured:
+        if moment.fraction is None or not measured or (delay and not self.spec.holds_linear):
             return given
         # A missing measurement stands for its output at every stage of an integrator.
         t = moment.t - delay + self.spec.holds_linear
-        is_missing = True if t < 0 else np.isnan(self.inputs[name][t])
+        if t < 0:
+            is_missing = self.value(name, t).real == self.value(measured, t).real
+        else:
+            is_missing = np.isnan(self.inputs[name][t])
         return np.where(is_missing, self.read(measured, delay, moment), given)
 
     def read_as_given(self, name, delay, moment):
