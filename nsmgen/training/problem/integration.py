@@ -8,7 +8,7 @@ import warnings
 from dataclasses import replace
 from functools import lru_cache
 
-from nsmgen.support.errors import SpecWarning
+from nsmgen.support.errors import SpecError, SpecWarning
 from nsmgen.support.source_cache import cached_source
 from nsmgen.training.problem.interface import Module, Recipe
 
@@ -26,7 +26,7 @@ def stability_advice(module: Module) -> str:
 
 
 def finer(module: Module) -> tuple[Module, int] | None:
-    """The twin and its substeps. None if nothing is integrated, or no more substeps are allowed."""
+    """The twin and its substeps. None if nothing is integrated, or a limit forbids the twin."""
     return _finer(Recipe.of(module)) if may_integrate(module) else None
 
 
@@ -37,7 +37,10 @@ def _finer(recipe: Recipe) -> tuple[Module, int] | None:
         return None
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SpecWarning)  # the user has seen them
-        return replace(recipe, source=text, settings=()).module(), int(counts[0])
+        try:
+            return replace(recipe, source=text, settings=()).module(), int(counts[0])
+        except SpecError:  # the twin is past a limit on size, which must not cost the user a fit
+            return None
 
 
 def _finer_spec(recipe: Recipe) -> tuple[str, list[str]]:

@@ -52,10 +52,10 @@ def review(
     held_out = free_run = uncertainty = None
     step_notes = []
     with np.errstate(all="ignore"), suppress(KeyboardInterrupt):  # the model matters more
-        held_out = in_units(attempt.held_out.rmse(theta)) if attempt.held_out else None
-        if attempt.mode.horizon or module.MEASURES:
-            free_run = in_units(_free_run_rmse(attempt, theta))
         if not was_interrupted:
+            held_out = in_units(attempt.held_out.rmse(theta)) if attempt.held_out else None
+            if attempt.mode.horizon or module.MEASURES:
+                free_run = in_units(_free_run_rmse(attempt, theta))
             forgets = result.method in ON_LINE and options.forgetting < 1
             if unknowns.width <= MOST_UNKNOWNS and not forgets:
                 is_minimum = _IS_MINIMUM.get(result.stopped)
@@ -195,6 +195,8 @@ def _step_notes(attempt: Attempt, theta: Floats) -> list[str]:
 def _balance_notes(attempt: Attempt, result: Result) -> list[str]:
     """Least squares serves the output with the largest errors first."""
     problem, module = attempt.problem, attempt.mode.own
+    if len(problem.counts) == 1 or result.stopped == "interrupted":
+        return []
     with np.errstate(all="ignore"):
         totals = problem.losses(result.theta).sum(axis=0)
         is_exact = totals <= problem.precision * problem.sizes
