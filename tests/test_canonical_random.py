@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from random_graphs import random_network
+from sampling import sample
 
 import nsmgen
 from nsmgen.check.reading import read_model
@@ -11,8 +12,9 @@ from nsmgen.rewrite.canonical import canonical_form
 pytestmark = pytest.mark.filterwarnings("ignore::nsmgen.SpecWarning")
 
 
-def test_the_order_is_the_rank_and_a_second_pass_changes_nothing():
-    count, equal = 100, 0
+@pytest.mark.parametrize("count", sample([12, 100], 2))
+def test_the_order_is_the_rank_and_a_second_pass_changes_nothing(count):
+    equal = 0
     for seed in range(count):
         network = random_network(seed)
         form, rank = canonical_form(read_model(network.spec())), network.rank()
@@ -24,7 +26,7 @@ def test_the_order_is_the_rank_and_a_second_pass_changes_nothing():
 
 
 @pytest.mark.parametrize("exact", [False, True])
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", sample(range(12), 4))
 def test_outputs_and_gradients(seed, exact):
     network, random = random_network(seed), np.random.default_rng(seed)
     params = network.parameters(lambda shape: random.normal(0, 0.6, shape))
@@ -51,6 +53,7 @@ def test_outputs_and_gradients(seed, exact):
     assert got == pytest.approx(np.sum(dy * slope), rel=1e-9, abs=1e-11)
 
 
+@pytest.mark.exhaustive
 def test_three_hundred_signals():
     network = random_network(0, signals=300, widest=1)
     form = canonical_form(read_model(network.spec()))

@@ -9,7 +9,8 @@ import pytest
 import nsmgen
 
 CASES = sorted((Path(__file__).parent / "cases").glob("*.nsm"))
-# Native code is compiled for each dtype and layout, so most cases take two of the four pairs.
+# Native code is compiled for each dtype and layout, so most cases take two of the four pairs,
+# and one of those is left to the exhaustive run.
 IN_FULL = {"awkward_slopes", "lstm"}
 
 
@@ -19,13 +20,18 @@ def variants():
             yield pytest.param(spec, "numpy", dtype, 1, id=f"{spec.stem}-numpy-{dtype}")
             for wide, copies in enumerate([1, 8]):
                 if spec.stem in IN_FULL or (number + odd + wide) % 2 == 0:
+                    is_quick = spec.stem in IN_FULL or odd == number // 2 % 2
                     yield pytest.param(
-                        spec, "c", dtype, copies, id=f"{spec.stem}-c-{dtype}-{copies}"
+                        *(spec, "c", dtype, copies),
+                        id=f"{spec.stem}-c-{dtype}-{copies}",
+                        marks=() if is_quick else pytest.mark.exhaustive,
                     )
 
 
 @pytest.mark.parametrize(("spec", "backend", "dtype", "copies"), list(variants()))
-def test_reference_values(spec, backend, dtype, copies):
+def test_reference_values(spec, backend, dtype, copies, request):
+    if spec.stem == "awkward_slopes":  # NaN and infinity are what an optimiser can mistreat
+        request.getfixturevalue("optimised")
     case = json.loads(spec.with_suffix(".json").read_text())
     tolerance = 1e-10 if dtype == "float64" else 1e-4
 

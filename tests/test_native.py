@@ -2,12 +2,14 @@
 
 import os
 import platform
+import shlex
 import shutil
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+from sampling import QUICK_CC, sample
 
 import nsmgen
 
@@ -98,7 +100,7 @@ def test_auto_falls_back_with_a_warning(monkeypatch):
         assert nsmgen.loads(DOUBLE).BACKEND == "numpy"
 
 
-def test_results_do_not_depend_on_threads_and_a_forked_child_works(monkeypatch):
+def test_results_do_not_depend_on_threads_and_a_forked_child_works(monkeypatch, optimised):
     m = nsmgen.loads(CELL, backend="c")
     params, u = m.init_params(), np.random.default_rng(0).normal(size=(67, 400, 3))
 
@@ -116,16 +118,24 @@ def test_results_do_not_depend_on_threads_and_a_forked_child_works(monkeypatch):
     assert os.waitpid(child, 0)[1] == 0
 
 
-def test_subnormals_work_again_after_a_call():
+def test_subnormals_work_again_after_a_call(optimised):
     nsmgen.loads(DOUBLE, backend="c").run({}, [1])
     assert np.float64(1e-300) * 1e-10 > 0
 
 
-@pytest.mark.parametrize("compiler", ["clang", "gcc -mno-avx512f", "gcc -mno-avx"])
-def test_other_compilers_and_vector_widths(compiler):
-    if not shutil.which(compiler.split()[0]) or (
-        "-m" in compiler and platform.machine() != "x86_64"
-    ):
+@pytest.mark.parametrize(
+    ("program", "flags"),
+    [
+        pytest.param(QUICK_CC, "-mno-avx512f", id="quick-no-avx512f"),
+        pytest.param(QUICK_CC, "-mno-avx", id="quick-no-avx"),
+        pytest.param("gcc", "-mno-avx512f", marks=pytest.mark.exhaustive),
+        pytest.param("gcc", "-mno-avx", marks=pytest.mark.exhaustive),
+        pytest.param("clang", "", marks=pytest.mark.exhaustive),
+    ],
+)
+def test_other_compilers_and_vector_widths(program, flags):
+    compiler = f"{program} {flags}"
+    if not shutil.which(shlex.split(program)[0]) or (flags and platform.machine() != "x86_64"):
         pytest.skip(f"{compiler} is not available")
     code = ALL_CALLS.format(spec=CELL)
     subprocess.run([sys.executable, "-c", code], env=os.environ | {"CC": compiler}, check=True)
@@ -140,13 +150,14 @@ def test_a_step_that_is_split_into_parts(monkeypatch):
     assert "forward_step3(" in names["m"].KERNEL_SOURCE
 
 
-def test_native_code_stays_in_its_own_memory():
+@pytest.mark.parametrize("compiler", sample([QUICK_CC, "gcc"], 2), ids=["quick", "optimised"])
+def test_native_code_stays_in_its_own_memory(compiler):
     ask = ["gcc", "-print-file-name=libasan.so"]
     runtime = shutil.which("gcc") and subprocess.check_output(ask, text=True).strip()
     if not (runtime and runtime.startswith("/")):
         pytest.skip("gcc's AddressSanitizer is not available")
     sanitized = {
-        "CC": "gcc -fsanitize=address",
+        "CC": f"{compiler} -fsanitize=address",
         "LD_PRELOAD": runtime,
         "ASAN_OPTIONS": "detect_leaks=0",
     }
@@ -155,7 +166,7 @@ def test_native_code_stays_in_its_own_memory():
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_vector_functions_are_good_to_a_few_ulp_over_their_whole_range(dtype):
+def test_vector_functions_are_good_to_a_few_ulp_over_their_whole_range(dtype, optimised):
     references = {
         "exp": np.exp,
         "tanh": np.tanh,

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from derivative_checks import assert_close, assert_gradient_matches_differences, random_point
 from random_specs import random_spec
+from sampling import sample
 
 import nsmgen
 from nsmgen.check.reading import read_model
@@ -36,13 +37,13 @@ def results(module, params, u, dy):
     }
 
 
-@pytest.mark.parametrize("seed", seeds(100))
+@pytest.mark.parametrize("seed", sample(seeds(100), 3))
 def test_printing_and_reading_again_changes_nothing(seed):
     model = read_model(random_spec(seed))
     assert read_model(spec_text(model)) == model
 
 
-@pytest.mark.parametrize("seed", seeds(30))
+@pytest.mark.parametrize("seed", sample(seeds(30), 3))
 def test_adjoint_tangent_and_differences_agree(seed):
     module = nsmgen.loads(random_spec(seed), backend="numpy")
     params, u, dy = random_point(module, seed, batch=2, steps=5)

@@ -10,6 +10,7 @@ from click.testing import CliRunner
 from derivative_checks import assert_close, random_point
 from printed_gradients import Page
 from random_specs import random_spec
+from sampling import sample
 from test_random_specs import seeds
 
 import nsmgen
@@ -118,7 +119,7 @@ def test_the_printed_gradients_are_right(name):
     assert_printed_gradients_are_right(SPECS[name])
 
 
-@pytest.mark.parametrize("seed", seeds(30))
+@pytest.mark.parametrize("seed", sample(seeds(30), 3))
 def test_the_printed_gradients_of_random_specs_are_right(seed):
     assert_printed_gradients_are_right(random_spec(seed), seed)
 

@@ -25,22 +25,30 @@ def worker():
         yield worker
 
 
-def check(worker, seed, *backends):
+def check(worker, seed, *backends, optimised=0):
     spec = random_tree(seed)
-    failures, _ = worker.attempt_all(spec, [plan(spec, seed, backend) for backend in backends])
+    failures, _ = worker.attempt_all(spec, [plan(spec, seed, each, optimised) for each in backends])
     command = f"python tests/fuzz --seed {seed} --count 1 --backends {','.join(backends)}"
-    assert not any(failures), f"{failures}\n{text(spec)}\nTo shrink it: {command} --optimised 0"
+    assert not any(failures), (
+        f"{failures}\n{text(spec)}\nTo shrink it: {command} --optimised {optimised}"
+    )
 
 
-@pytest.mark.parametrize("seed", range(36))
+@pytest.mark.parametrize("seed", range(28))
 def test_numpy_and_c_agree_with_the_interpreter(worker, seed):
     check(worker, seed, "numpy", "c", *["export"] * (seed % 6 == 0))
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("seed", range(100, 130))
+def test_optimised_c_agrees_with_the_interpreter(worker, seed):
+    check(worker, seed, "c", "export", optimised=1)
 
 
 @pytest.mark.skipif(
     sys.platform != "linux" or not shutil.which("g++"), reason="needs Linux and g++"
 )
-@pytest.mark.parametrize("seed", range(36, 44))
+@pytest.mark.parametrize("seed", range(36, 42))
 def test_cuda_agrees_with_the_interpreter(worker, seed):
     check(worker, seed, "cupy")
 

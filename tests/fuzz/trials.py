@@ -5,12 +5,13 @@ import functools
 import math
 import os
 import random
-import shlex
 import sys
 import traceback
 from dataclasses import dataclass, replace
 from pathlib import Path
 from unittest import mock
+
+from sampling import QUICK_CC
 
 from fuzz import exported
 from fuzz.calls import CALLS, Disagreement
@@ -20,7 +21,6 @@ from nsmgen.api import load_from_model
 from nsmgen.check.reading import read_model
 
 HERE = Path(__file__).parent
-QUICK_CC = shlex.quote(str(HERE.with_name("quick-cc")))
 DRAWS = 4
 # With these, a small spec takes the paths that are meant for large ones: the C back end's matrix
 # layout, with short chunks and three threads, and the Jacobian by a readout.
@@ -120,7 +120,7 @@ class Bench:
     def attempt(self, trial):
         """The first Failure, or None."""
         call = "load"
-        compiler = {} if trial.optimised else {"CC": QUICK_CC}
+        compiler = {"CC": "cc" if trial.optimised else QUICK_CC}
         try:
             with contextlib.ExitStack() as patches:
                 for name, value in AS_IF_LARGE.items() if trial.as_if_large else ():

@@ -20,8 +20,8 @@ CORNERS = sorted(Path(__file__).with_name("specs").glob("*.nsm"))
 TOLERANCE = {"float64": 1e-10, "float32": 1e-4}
 
 
-def label(path):
-    return f"{path.parent.name}/{path.stem}"
+def label(value):
+    return f"{value.parent.name}/{value.stem}" if isinstance(value, Path) else value
 
 
 @functools.cache

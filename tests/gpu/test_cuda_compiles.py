@@ -4,6 +4,7 @@ import re
 
 import pytest
 from cuda_support import CASES, CORNERS, LIBRARY, ROOT, label, load
+from sampling import sample
 
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
 
@@ -43,24 +44,33 @@ def check(card, spec, dtype, **settings):
         assert dtype == "float64" or ".f64" not in ptx
 
 
-@pytest.mark.parametrize(("card", "dtype"), [("sm_80", "float32"), ("sm_90", "float64")])
-@pytest.mark.parametrize("spec", LIBRARY + CASES + CORNERS, ids=label)
+EVERY_SPEC = [
+    (spec, card, dtype)
+    for spec in LIBRARY + CASES + CORNERS
+    for card, dtype in [("sm_80", "float32"), ("sm_90", "float64")]
+]
+
+
+@pytest.mark.parametrize(("spec", "card", "dtype"), sample(EVERY_SPEC, 15), ids=label)
 def test_every_spec_compiles_without_spills(spec, card, dtype):
     check(card, spec, dtype)
 
 
 @pytest.mark.parametrize(
     ("name", "dtype", "settings"),
-    [
-        ("second_order", "float32", {"n_H": 16}),
-        ("second_order", "float32", {"n_H": 32}),
-        ("peephole", "float32", {"n_H": 64}),
-        ("tanks", "float32", {}),
-        ("lstm", "float32", {"n_H": 64}),
-        ("lstm", "float64", {"n_H": 64}),
-        ("elman", "float32", {"n_H": 128}),
-        ("elman", "float64", {"n_H": 257}),
-    ],
+    sample(
+        [
+            ("second_order", "float32", {"n_H": 16}),
+            ("second_order", "float32", {"n_H": 32}),
+            ("peephole", "float32", {"n_H": 64}),
+            ("tanks", "float32", {}),
+            ("lstm", "float32", {"n_H": 64}),
+            ("lstm", "float64", {"n_H": 64}),
+            ("elman", "float32", {"n_H": 128}),
+            ("elman", "float64", {"n_H": 257}),
+        ],
+        2,
+    ),
 )
 def test_the_benchmarked_and_the_large_compile_without_spills(name, dtype, settings):
     check("sm_90", ROOT / f"benchmarks/specs/{name}.nsm", dtype, **settings)

@@ -1,6 +1,7 @@
 """The kernels' text and the host code, executed, against NumPy and against independent values."""
 
 import json
+from itertools import product
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ from cuda_support import (
     source,
 )
 from random_specs import random_spec
+from sampling import sample
 
 
 def check(spec, dtype="float64", schedule=None, settings=(), **options):
@@ -27,13 +29,14 @@ def check(spec, dtype="float64", schedule=None, settings=(), **options):
     return schedules(text)
 
 
-@pytest.mark.parametrize("spec", LIBRARY + CORNERS, ids=label)
+@pytest.mark.parametrize("spec", sample(LIBRARY, 5) + CORNERS, ids=label)
 def test_every_spec_matches_numpy(spec):
     check(spec, wrt_state=True)
 
 
-@pytest.mark.parametrize("dtype", ["float64", "float32"])
-@pytest.mark.parametrize("spec", CASES, ids=label)
+@pytest.mark.parametrize(
+    ("spec", "dtype"), sample(product(CASES, ["float64", "float32"]), 5), ids=label
+)
 def test_every_case_has_its_independent_values(spec, dtype):
     case, module = json.loads(spec.with_suffix(".json").read_text()), load(spec, dtype=dtype)
     u, dy = np.array(case["u"], float), np.array(case["dy"])
@@ -50,6 +53,7 @@ def test_every_case_has_its_independent_values(spec, dtype):
     close(np.einsum("bty,btyp->p", dy, module.jacobian(case["params"], u)[2].get()), gradient)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("seed", range(4))
 def test_random_specs_match_numpy(seed):
     spec = random_spec(seed)
