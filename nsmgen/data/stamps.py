@@ -85,7 +85,11 @@ def readings(stamps: Stamps) -> list[Floats]:
 def _elapsed(times: np.typing.NDArray[Any]) -> Floats:
     if np.datetime_data(times.dtype)[0] in ("Y", "M"):
         times = times.astype(f"{times.dtype.kind}8[s]")
-    seconds: Floats = (times - times[np.isnat(times).argmin()]) / np.timedelta64(1, "s")
+    # As whole numbers, since NumPy's arithmetic on times is several times slower.
+    ticks, is_absent = times.view(np.int64), np.isnat(times)
+    tick = np.timedelta64(1, np.datetime_data(times.dtype)) / np.timedelta64(1, "s")
+    seconds: Floats = (ticks - ticks[is_absent.argmin()]) * tick
+    seconds[is_absent] = np.nan
     return seconds
 
 

@@ -23,7 +23,8 @@ from nsmgen.data.stamps import is_iso
 from nsmgen.data.table import Table
 from nsmgen.support.errors import UserError
 
-BLOCK_BYTES = 1_000_000  # a smaller file is read sooner without importing Arrow
+SMALL_BYTES = 1_000_000  # such a file is read sooner without importing Arrow
+BLOCK_BYTES = 3_000_000
 HEAD_BYTES, HEAD_LINES = 100_000, 300  # the least that the first block of a larger file has
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
 _LEFT_OUT = "#"  # stands for a comment, so that lines keep their numbers
@@ -93,7 +94,7 @@ def _cut(content: bytes) -> Iterator[tuple[slice, range]]:
     end = _end_of_data(content)
     last = content.rfind(b"\n", 0, end - 1) + 1
     start, line, size = 0, 1, end
-    if end > BLOCK_BYTES:
+    if end > SMALL_BYTES:
         size = max(HEAD_BYTES, sum(map(len, islice(io.BytesIO(content), HEAD_LINES))))
     while True:
         stop = content.find(b"\n", start + size, end) + 1 or end
@@ -120,6 +121,8 @@ def _end_of_data(content: bytes) -> int:
 
 def _count(content: bytes, byte: bytes, start: int, stop: int) -> int:
     """Several times quicker than `bytes.count`."""
+    if content.find(byte, start, stop) < 0:
+        return 0
     return int(np.count_nonzero(np.frombuffer(content, np.uint8)[start:stop] == ord(byte)))
 
 

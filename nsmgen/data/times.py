@@ -91,6 +91,8 @@ def _time_columns(table: Table, rows: slice) -> Iterator[tuple[Column, str, list
 
 def _spacing(name: str, unit: str, times: Floats) -> Spacing | None:
     """None where the times say nothing. A row with no time counts as being in its place."""
+    if len(times) > 1 and np.ptp(steps := np.diff(times)) < 0.01 * steps[0]:  # the usual case
+        return Spacing(name, float(steps.mean()), unit)
     rows = np.flatnonzero(np.isfinite(times))
     if len(rows) < max(2, len(times) / 2) or not np.ptp(times[rows]):
         return None

@@ -242,6 +242,7 @@ def slow_rows(monkeypatch):
 
     for name, value in ("BLOCK_BYTES", 1000), ("HEAD_BYTES", 500), ("HEAD_LINES", 5):
         monkeypatch.setattr(text, name, value)
+    monkeypatch.setattr(text, "SMALL_BYTES", 0)
     monkeypatch.setattr(text, "_rows", counted)
     return counts
 
@@ -267,6 +268,12 @@ def slow_rows(monkeypatch):
 def test_a_large_file_gives_every_double_exactly(content, slow_rows, tmp_path):
     assert read_text(tmp_path, content, "u", "y") == DOUBLES.tolist()
     assert sum(slow_rows) < 60
+
+
+def test_a_file_that_is_large_at_the_real_block_size(tmp_path):
+    content = "u,y\n" + "".join(ROWS) * 150
+    assert len(content) > text.SMALL_BYTES + text.BLOCK_BYTES
+    assert read_text(tmp_path, content, "u", "y") == np.tile(DOUBLES, 150).tolist()
 
 
 def test_notes_that_run_over_lines_in_a_large_file(slow_rows, tmp_path):

@@ -88,10 +88,11 @@ def test_even_times_as_they_are_written(times):
         "%d/%m/%Y;%H:%M:%S",
     ],
 )
-@pytest.mark.parametrize("block", [500, text.BLOCK_BYTES])
+@pytest.mark.parametrize("block", [500, text.SMALL_BYTES])
 def test_stamps_across_midnight_and_a_months_end(form, block, monkeypatch):
     for limit, value in ("BLOCK_BYTES", block), ("HEAD_BYTES", 500), ("HEAD_LINES", 5):
         monkeypatch.setattr(text, limit, value)
+    monkeypatch.setattr(text, "SMALL_BYTES", block)
     name = "when;at" if ";" in form else "when"
     even, holed = (
         spacing([(START + datetime.timedelta(minutes=int(k))).strftime(form) for k in rows], name)
