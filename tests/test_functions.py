@@ -7,12 +7,46 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from nsmgen.api import load_from_model
+from nsmgen.api import load_from_model, loads
 from nsmgen.backends.cfamily import definitions
 from nsmgen.backends.numpy import expression
 from nsmgen.check.reading import read_model
 from nsmgen.model import derivatives
-from nsmgen.model.functions import FUNCTIONS, Function
+from nsmgen.model.functions import BUILT_INS, FUNCTIONS, Function
+
+
+# Arguments, and the value from tables or by hand.
+KNOWN_VALUES = {
+    "logistic": ("1", 0.7310585786),
+    "softplus": ("1", 1.3132616875),
+    "gaussian": ("2", 0.0183156389),
+    "tanh": ("1", 0.7615941560),
+    "relu": ("-2", 0),
+    "exp": ("1", 2.7182818285),
+    "log": ("2", 0.6931471806),
+    "sqrt": ("2", 1.4142135624),
+    "sin": ("1", 0.8414709848),
+    "cos": ("1", 0.5403023059),
+    "tan": ("1", 1.5574077247),
+    "atan": ("1", 0.7853981634),
+    "sinh": ("1", 1.1752011936),
+    "cosh": ("1", 1.5430806348),
+    "abs": ("-2", 2),
+    "sign": ("-2", -1),
+    "min": ("3, 2", 2),
+    "max": ("2, 3", 3),
+}
+
+
+@pytest.mark.parametrize("batch", [1, 16])
+def test_every_function_has_its_known_value(backend, batch):
+    assert KNOWN_VALUES.keys() == {name for name, row in BUILT_INS.items() if row.c}
+    lines = [
+        f"y_{{{k}}} = {name}(u + {a})" for k, (name, (a, _)) in enumerate(KNOWN_VALUES.items(), 1)
+    ]
+    module = loads("\n".join([f"input u\noutput y[{len(lines)}]", *lines]), backend=backend)
+    y = module.run({}, np.zeros((batch, 1, 1)))[0][-1, 0]
+    np.testing.assert_allclose(y, [value for _, value in KNOWN_VALUES.values()], atol=1e-10)
 
 
 def test_the_checked_in_derivatives_are_what_sympy_derives():
