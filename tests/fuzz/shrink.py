@@ -57,6 +57,7 @@ def simpler_trials(trial, failure):
     candidates = [
         replace(trial, calls=tuple(each for each in trial.calls if each == failure.call)),
         replace(trial, optimised=False),
+        replace(trial, as_if_large=False),
         replace(trial, dtype="float64"),
         *(replace(trial, data=replace(data, batch=n)) for n in _below(data.batch)),
         *(replace(trial, data=replace(data, steps=n)) for n in _below(data.steps)),
