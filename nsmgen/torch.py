@@ -81,10 +81,7 @@ class Layer(torch.nn.Module):
         self._starts = dict(spec.STARTS)  # in a module built from a fitted model, its values
         self._attributes: dict[str, str] = {}
         self.batch_first, self.backend = batch_first, backend
-        self.input_size, self.output_size, self.state_size = (
-            max((place.stop for place in side.values()), default=0)
-            for side in (spec.INPUTS, spec.OUTPUTS, spec.STATE)
-        )
+        self._set_sizes(spec)
         for name, shape in spec.PARAMS.items():
             attribute = name
             while hasattr(self, attribute) or (attribute != name and attribute in spec.PARAMS):
@@ -93,6 +90,17 @@ class Layer(torch.nn.Module):
             self.register_parameter(attribute, torch.nn.Parameter(values))
             self._attributes[name] = attribute
         self.reset_parameters()
+
+    def _set_sizes(self, module: ModuleType) -> None:
+        self.input_size, self.output_size, self.state_size = (
+            max((place.stop for place in side.values()), default=0)
+            for side in (module.INPUTS, module.OUTPUTS, module.STATE)
+        )
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        # The release that pickled the layer may have stored less of the past.
+        self._set_sizes(_generated(self._spec, "numpy", "float64"))
 
     @property
     def params(self) -> dict[str, Tensor]:

@@ -352,3 +352,11 @@ def test_cuda_agrees_with_the_cpu_on_a_stream_of_its_own(layer, u):
     with torch.cuda.stream(torch.cuda.Stream()):
         got = [each.cpu() for each in gradients(layer.cuda(), u.cuda())]
     torch.testing.assert_close(got, want, rtol=1e-4, atol=1e-4)
+
+
+def test_a_saved_layer_whose_state_has_grown_knows_its_new_size():
+    path = Path(__file__).parent / "saved_layers" / "measured-0.1.0.pt"
+    layer, u = torch.load(path, weights_only=False), torch.arange(8.0).reshape(4, 2)
+    y, state = layer(u)
+    assert y[:, 0].tolist() == [0, 0.375, 1.375, 2.875]
+    assert state.shape == (layer.state_size,)

@@ -11,7 +11,7 @@ import numpy as np
 from nsmgen.data.frames import as_row
 from nsmgen.support.errors import UserError
 from nsmgen.training.methods.online import Learner, diverged
-from nsmgen.training.problem.interface import Floats, Params
+from nsmgen.training.problem.interface import Floats, Params, width
 from nsmgen.training.problem.losses import Loss
 from nsmgen.training.problem.modes import Mode
 from nsmgen.training.problem.options import ON_LINE, Options, as_names, check_choice
@@ -19,6 +19,7 @@ from nsmgen.training.problem.records import as_record
 from nsmgen.training.problem.unknowns import Unknowns
 from nsmgen.training.results.archive import Archive, File, reading
 from nsmgen.training.results.fitted import FittedModel, open_model, pickled, with_start
+from nsmgen.training.results.layouts import carried_over, saved_layout
 
 _ARRAYS = ("theta", "covariance", "level", "state", "sensitivity", "window")
 
@@ -139,9 +140,14 @@ class Tracker:
         blank, learner = tracker._memory, tracker._learner
         shapes = {name: getattr(blank, name).shape for name in _ARRAYS}
         shapes["window"] = (len(archive.array("tracker/window")), blank.window.shape[1])
+        layout = saved_layout(archive.header, learner.mode)
+        shapes |= {"state": (width(layout),), "sensitivity": (width(layout), len(blank.theta))}
         arrays: dict[str, Any] = {
             name: archive.array(f"tracker/{name}", shape) for name, shape in shapes.items()
         }
+        if layout != learner.mode.module.STATE:
+            state, derivative = carried_over(arrays["state"], layout, learner.mode, tracker.params)
+            arrays |= {"state": state, "sensitivity": derivative @ arrays["sensitivity"]}
         variances = archive.array("tracker/variances", learner.variances.shape)
         steps, learned = int(header["steps"]), int(header["learned"])
         tracker._memory = replace(blank, steps=steps, learned=learned, **arrays)

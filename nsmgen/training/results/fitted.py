@@ -33,6 +33,7 @@ from nsmgen.training.problem.records import Record, as_array, as_record, with_me
 from nsmgen.training.problem.scaling import Affine, Scaling
 from nsmgen.training.problem.timing import timing_notes
 from nsmgen.training.results.archive import Archive, File, is_saved_model, reading
+from nsmgen.training.results.layouts import LAYOUT, carried_over, saved_layout
 from nsmgen.training.results.report import Report
 
 
@@ -150,6 +151,7 @@ class FittedModel:
             "name": recipe.name,
             "source": recipe.source,
             "settings": dict(recipe.settings),
+            "layout": LAYOUT,
             "scaled": bool(self.scaling),
             "weight": {name: float(share) for name, share in self.weight.items()},
             "report": self.report and asdict(self.report),
@@ -175,6 +177,11 @@ class FittedModel:
         if header["scaled"]:
             scaling = Scaling(affine("u", module.INPUTS), affine("y", module.OUTPUTS))
         report = header["report"] and Report.from_dict(header["report"])
+        if report and (saved := report.initial_states):
+            mode = Mode.of(module, None)
+            if (layout := saved_layout(header, mode)) != module.STATE:
+                states = [carried_over(floats(each), layout, mode, params)[0] for each in saved]
+                report = replace(report, initial_states=[each.tolist() for each in states])
         return FittedModel(module, params, scaling, report, dict(header["weight"]))
 
 
