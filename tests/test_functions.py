@@ -14,7 +14,6 @@ from nsmgen.check.reading import read_model
 from nsmgen.model import derivatives
 from nsmgen.model.functions import BUILT_INS, FUNCTIONS, Function
 
-
 # Arguments, and the value from tables or by hand.
 KNOWN_VALUES = {
     "logistic": ("1", 0.7310585786),

@@ -36,7 +36,7 @@ def environment() -> jinja2.Environment:
 
 
 def render_module(template: str, model: Model, machine: Machine, dtype: str, **more: object) -> str:
-    """Render a template that extends `face.py.j2`. `more` is what that template needs besides."""
+    """Render a template that extends `interface.py.j2`, and needs `more` besides."""
     start, names = machine.start, python_names()
     pasts = machine.pasts
     given = [*pasts, *(past.derived(which) for past in pasts for which in ("adjoint", "tangent"))]

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from nsmgen.model.whole import Range
+from nsmgen.program.chain_rule import chain, operand_slopes
 from nsmgen.program.nodes import (
     Array,
     Block,
@@ -16,7 +17,6 @@ from nsmgen.program.nodes import (
     derivative,
     inactive_arrays,
 )
-from nsmgen.program.slopes import chain, operand_slopes
 
 
 def adjoint(forward: Block, overwritten: Collection[Array] = ()) -> Block:

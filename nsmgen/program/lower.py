@@ -26,6 +26,7 @@ from nsmgen.model.nodes import (
 )
 from nsmgen.model.timing import is_empty
 from nsmgen.model.whole import ONE, ZERO, Range, Whole, extremes
+from nsmgen.program.chain_rule import fold
 from nsmgen.program.nodes import (
     Array,
     Element,
@@ -38,7 +39,6 @@ from nsmgen.program.nodes import (
     elements,
     indices,
 )
-from nsmgen.program.slopes import fold
 from nsmgen.support.recursion import recursive
 
 LARGEST_BODY = 32  # nodes

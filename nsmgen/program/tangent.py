@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import reduce
 
+from nsmgen.program.chain_rule import chain, operand_slopes
 from nsmgen.program.nodes import (
     Array,
     Block,
@@ -17,7 +18,6 @@ from nsmgen.program.nodes import (
     derivative,
     inactive_arrays,
 )
-from nsmgen.program.slopes import chain, operand_slopes
 
 
 def tangent(forward: Block, fixed: Collection[Array] = ()) -> Block:
