@@ -41,6 +41,7 @@ STATE = {
 _CONSTANTS = {}
 _CONSTANTS = {name: np.array(value, DTYPE) for name, value in _CONSTANTS.items()}
 _N_PARAMS = 21
+_WEIGHTS, _TRACED = PARAMS, SIGNALS
 _N_U, _N_Y, _N_STATE = (
     max((place.stop for place in table.values()), default=0) for table in (INPUTS, OUTPUTS, STATE)
 )
@@ -117,7 +118,7 @@ def _adjoint(values, derivatives, times, dot, einsum, T, batch, wants_du):
 
 
 def _tangent(values, derivatives, times, dot, einsum, T, columns, batch):
-    """Forward sensitivities: tan_x holds the slopes of x, with an axis of columns before the batch."""
+    """Forward sensitivities: tan_x holds the derivatives of x, with an axis of columns before the batch."""
     W_xz, W_zx, u = values["W_xz"], values["W_zx"], values["u"]
     x, y, z = values["x"], values["y"], values["z"]
     tan_W_x, tan_W_xz, tan_W_z = derivatives["W_x"], derivatives["W_xz"], derivatives["W_z"]
@@ -225,14 +226,14 @@ def _rows(array):
 
 def _column_blocks(columns, count, names):
     """Slices of J's columns, each with the unit tangents of the named parameters."""
-    width = max(1, 2**20 // (1 + sum(math.prod(PARAMS[name]) for name in names)))
-    first = dict(zip(PARAMS, columns, strict=True))
+    width = max(1, 2**20 // (1 + sum(math.prod(_WEIGHTS[name]) for name in names)))
+    first = dict(zip(_WEIGHTS, columns, strict=True))
     for start in range(0, count, width):
         block, tangents = np.arange(start, min(start + width, count)), {}
         for name in names:
-            own = first[name] + np.arange(math.prod(PARAMS[name]))
+            own = first[name] + np.arange(math.prod(_WEIGHTS[name]))
             unit = (block[:, None] == own) & (first[name] >= 0)
-            tangents[name] = unit.astype(DTYPE).reshape(len(block), 1, *PARAMS[name])
+            tangents[name] = unit.astype(DTYPE).reshape(len(block), 1, *_WEIGHTS[name])
         yield slice(start, start + len(block)), tangents
 
 
@@ -240,7 +241,7 @@ def _column_blocks(columns, count, names):
 
 
 def init_params(seed=0):
-    """The written starts; the rest small and random, and inside their bounds."""
+    """The initial values that the spec gives; the rest small and random, and inside their bounds."""
     params = {}
     for name, shape in PARAMS.items():
         if name in STARTS:
@@ -317,7 +318,8 @@ def vjp(params, u, state=None, *, lengths=None):
         """dparams has the parameters in `wrt` alone, and du is None unless `wrt_input`."""
         dy = _array("dy", _by_name("dy", dy, OUTPUTS), shapes[1]).reshape(shapes[3])
         dlast = xp.zeros(shapes[2], DTYPE) if dstate is None else _array("dstate", dstate, shapes[2])
-        dparams, du, dfirst = back(dy, dlast.reshape(batch, _N_STATE), _wanted(wrt), wrt_input)
+        dlast, wanted = dlast.reshape(batch, _N_STATE), _wanted(wrt)
+        dparams, du, dfirst = back(dy, dlast, wanted, wrt_input)
         dfirst = dfirst.sum(axis=0) if one_state else dfirst
         return dparams, du.reshape(shapes[0]) if wrt_input else None, dfirst
 
@@ -325,7 +327,7 @@ def vjp(params, u, state=None, *, lengths=None):
 
 
 def jacobian(params, u, state=None, *, sensitivity=None, wrt=None, wrt_state=False, lengths=None):
-    """(y, state, J, sensitivity): the slopes of y and of the last state, by forward sensitivities.
+    """(y, state, J, sensitivity): the derivatives of y and of the last state, by forward sensitivities.
 
     The columns are the parameters in `wrt`, in the order of PARAMS, then the first state if
     `wrt_state`. Pass `state` and `sensitivity` back in to go on from where this call ended.
@@ -339,11 +341,17 @@ def jacobian(params, u, state=None, *, sensitivity=None, wrt=None, wrt_state=Fal
         carried[:] = _array("sensitivity", sensitivity, shape, carried[pick].shape)
     elif wrt_state:
         carried[..., count:] = xp.eye(_N_STATE, dtype=DTYPE)
-    return tuple(each[pick] for each in _jacobian(theta, u, first, lengths, columns, carried))
+    results = _sensitivities(theta, u, first, lengths, wanted, carried)
+    return tuple(each[pick] for each in results)
+
+
+def _sensitivities(theta, u, first, lengths, shapes, carried):
+    columns, count = _columns(shapes)
+    return _jacobian(theta, u, first, lengths, columns, carried)
 
 
 def linearize(params, u, state):
-    """(A, B, C, D): the slopes of the next state and of y, by the state and by u."""
+    """(A, B, C, D): the derivatives of the next state and of y, by the state and by u."""
     theta, u, first, pick = _point(params, u, state)
     # Each row is one sequence of a single step, pulled back from one unit cotangent.
     rows = _N_STATE + _N_Y
@@ -477,9 +485,9 @@ def _wanted(wrt):
 
 
 def _columns(shapes):
-    """Where each of PARAMS begins among those in `shapes`, or -1; and their size in all."""
+    """Where each array of theta begins among those in `shapes`, or -1; and their size in all."""
     columns, count = [], 0
-    for name, shape in PARAMS.items():
+    for name, shape in _WEIGHTS.items():
         columns.append(count if name in shapes else -1)
         count += math.prod(shape) * (name in shapes)
     return np.array(columns, np.int64), count
@@ -595,7 +603,7 @@ def _state(signals, ends, *columns):
 def _simulate(theta, u, state, lengths):
     """The values of all signals, y, the last state, and where each sequence ends."""
     batch, T = u.shape[:2]
-    values = _edge(T, batch) | _cut(theta, PARAMS) | _CONSTANTS
+    values = _edge(T, batch) | _cut(theta, _WEIGHTS) | _CONSTANTS
     _scatter(values, _GIVEN, _live(u, lengths))
     _add_state(values, np.zeros(batch, int), state)
     with np.errstate(all="ignore"):
@@ -621,7 +629,7 @@ def _run(theta, u, state, lengths):
 
 def _trace(theta, u, state, lengths):
     values, _, last, _ = _simulate(theta, u, state, lengths)
-    return _live(_gather(values, SIGNALS, u.shape[1], (len(u),)), lengths), last
+    return _live(_gather(values, _TRACED, u.shape[1], (len(u),)), lengths), last
 
 
 def _vjp(theta, u, state, lengths):
@@ -631,7 +639,7 @@ def _vjp(theta, u, state, lengths):
     def back(dy, dstate, shapes, wants_du):
         def compute(products):
             dtheta = np.zeros(_columns(shapes)[1], DTYPE)
-            adjoints = _edge(T, batch) | dict.fromkeys(PARAMS) | _cut(dtheta, shapes)
+            adjoints = _edge(T, batch) | dict.fromkeys(_WEIGHTS) | _cut(dtheta, shapes)
             _scatter(adjoints, OUTPUTS, _live(dy, lengths))
             _add_state(adjoints, ends, dstate)
             _adjoint(values, adjoints, *products, T, batch, wants_du)
@@ -650,7 +658,7 @@ def _jacobian(theta, u, state, lengths, columns, sensitivity):
     sensitivity = sensitivity.copy()
     for stretch, left in _stretches(T, lengths, batch * _WIDTH * min(count, 64)):
         values, y[:, stretch], state, ends = _simulate(theta, u[:, stretch], state, left)
-        for block, seeds in _column_blocks(columns, count, PARAMS):
+        for block, seeds in _column_blocks(columns, count, _WEIGHTS):
             J[:, stretch, :, block], sensitivity[..., block] = _slopes(
                 values, seeds, sensitivity[..., block], stretch.stop - stretch.start, left, ends
             )

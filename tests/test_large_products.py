@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 
 import nsmgen
+from nsmgen.api import load_from_model
+from nsmgen.check.reading import read_model
 
 # Two layers, taps, heads, a weight used twice, a constant matrix, a slice and a long delay.
 CELL = (
@@ -163,3 +165,33 @@ def test_the_jacobian_by_a_readout_runs_no_sensitivities(backend, steps, monkeyp
         got = module.jacobian(params, u, state, wrt=wrt, lengths=lengths)
         for each, want in zip(got, (y, last, J[..., :count], S[..., :count]), strict=True):
             np.testing.assert_allclose(each, want, atol=1e-12)
+
+
+def test_what_depends_on_parameters_alone_is_computed_once(backend, monkeypatch):
+    spec = """size n = 48
+    param W[n, n], M[n, n], nu[n], turn[n], gain = 0.7
+    input u[n]
+    hidden A[n, n], decay[n]
+    state x[n]
+    output y[2]
+    init x = nu
+    A_{ij} = gain (W_{ij} - W_{ji})
+    decay = exp(-exp(nu))
+    x_i = decay_i cos(turn_i) x_i[t-1] + tanh(sum_j A_{ij} x_j[t-1] + sum_j M_{ij} W_{ij} u_j)
+    y = sum_j exp(turn_j) x_j + V^{yx} x"""
+    module = nsmgen.loads(spec, backend=backend)
+    assert {"A", "decay"} < module._INVARIANTS.keys()
+    monkeypatch.setattr("nsmgen.schedule.invariants.LEAST_WORK", np.inf)
+    plain = load_from_model(read_model(spec), "numpy")
+    params, u = plain.init_params(), np.random.default_rng(0).normal(size=(3, 6, 48))
+
+    def everything(m):
+        _, state, *first = m.jacobian(params, u, wrt=["gain", "nu"], lengths=[6, 2, 0])
+        later = m.jacobian(params, u, state, sensitivity=first[1], wrt=["gain", "nu"])
+        by_state = m.jacobian(params, u, state, wrt="turn", wrt_state=True)
+        traced = m.trace(params, u, lengths=[6, 2, 0])
+        assert list(traced) == ["u", "A", "decay", "x", "y"]
+        return [*results(m, params, u), *first, *later, *by_state, *traced.values()]
+
+    for got, want in zip(everything(module), everything(plain), strict=True):
+        np.testing.assert_allclose(got, want, atol=1e-10)

@@ -43,6 +43,7 @@ STATE = {
 _CONSTANTS = {}
 _CONSTANTS = {name: np.array(value, DTYPE) for name, value in _CONSTANTS.items()}
 _N_PARAMS = 33
+_WEIGHTS, _TRACED = PARAMS, SIGNALS
 _N_U, _N_Y, _N_STATE = (
     max((place.stop for place in table.values()), default=0) for table in (INPUTS, OUTPUTS, STATE)
 )
@@ -69,7 +70,7 @@ def _start(theta):
 
 
 def init_params(seed=0):
-    """The written starts; the rest small and random, and inside their bounds."""
+    """The initial values that the spec gives; the rest small and random, and inside their bounds."""
     params = {}
     for name, shape in PARAMS.items():
         if name in STARTS:
@@ -148,7 +149,8 @@ def vjp(params, u, state=None, *, lengths=None):
         """dparams has the parameters in `wrt` alone, and du is None unless `wrt_input`."""
         dy = _array("dy", _by_name("dy", dy, OUTPUTS), shapes[1]).reshape(shapes[3])
         dlast = xp.zeros(shapes[2], DTYPE) if dstate is None else _array("dstate", dstate, shapes[2])
-        dparams, du, dfirst = back(dy, dlast.reshape(batch, _N_STATE), _wanted(wrt), wrt_input)
+        dlast, wanted = dlast.reshape(batch, _N_STATE), _wanted(wrt)
+        dparams, du, dfirst = back(dy, dlast, wanted, wrt_input)
         dfirst = dfirst.sum(axis=0) if one_state else dfirst
         return dparams, du.reshape(shapes[0]) if wrt_input else None, dfirst
 
@@ -156,7 +158,7 @@ def vjp(params, u, state=None, *, lengths=None):
 
 
 def jacobian(params, u, state=None, *, sensitivity=None, wrt=None, wrt_state=False, lengths=None):
-    """(y, state, J, sensitivity): the slopes of y and of the last state, by forward sensitivities.
+    """(y, state, J, sensitivity): the derivatives of y and of the last state, by forward sensitivities.
 
     The columns are the parameters in `wrt`, in the order of PARAMS, then the first state if
     `wrt_state`. Pass `state` and `sensitivity` back in to go on from where this call ended.
@@ -170,11 +172,17 @@ def jacobian(params, u, state=None, *, sensitivity=None, wrt=None, wrt_state=Fal
         carried[:] = _array("sensitivity", sensitivity, shape, carried[pick].shape)
     elif wrt_state:
         carried[..., count:] = xp.eye(_N_STATE, dtype=DTYPE)
-    return tuple(each[pick] for each in _jacobian(theta, u, first, lengths, columns, carried))
+    results = _sensitivities(theta, u, first, lengths, wanted, carried)
+    return tuple(each[pick] for each in results)
+
+
+def _sensitivities(theta, u, first, lengths, shapes, carried):
+    columns, count = _columns(shapes)
+    return _jacobian(theta, u, first, lengths, columns, carried)
 
 
 def linearize(params, u, state):
-    """(A, B, C, D): the slopes of the next state and of y, by the state and by u."""
+    """(A, B, C, D): the derivatives of the next state and of y, by the state and by u."""
     theta, u, first, pick = _point(params, u, state)
     # Each row is one sequence of a single step, pulled back from one unit cotangent.
     rows = _N_STATE + _N_Y
@@ -308,9 +316,9 @@ def _wanted(wrt):
 
 
 def _columns(shapes):
-    """Where each of PARAMS begins among those in `shapes`, or -1; and their size in all."""
+    """Where each array of theta begins among those in `shapes`, or -1; and their size in all."""
     columns, count = [], 0
-    for name, shape in PARAMS.items():
+    for name, shape in _WEIGHTS.items():
         columns.append(count if name in shapes else -1)
         count += math.prod(shape) * (name in shapes)
     return np.array(columns, np.int64), count
@@ -359,6 +367,7 @@ def _point(params, u, state):
 
 # Calling the native code
 
+_N_WEIGHTS = 33
 _GROUP = 8  # sequences in the widest vector
 _N_TRACED = 7
 _ALL_COLUMNS = _columns(PARAMS)

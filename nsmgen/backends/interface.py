@@ -2,17 +2,18 @@
 
 import json
 import textwrap
-from collections.abc import Iterable, Iterator
-from functools import cache, partial
+from collections.abc import Collection, Iterable, Iterator
+from functools import cache
 from math import prod
 
 import jinja2
 
 from nsmgen.backends.cfamily.scalar import c_arguments
+from nsmgen.backends.names import Names
 from nsmgen.backends.numpy.expression import python_number
 from nsmgen.backends.numpy.function import function_body, python_names
 from nsmgen.model.nodes import Model
-from nsmgen.program.nodes import Array, Machine, arrays_read, arrays_written
+from nsmgen.program.nodes import Array, Block, Element, Machine, arrays_read, arrays_written
 from nsmgen.schedule.nodes import Stage
 from nsmgen.schedule.readout import find_readout
 from nsmgen.schedule.tape import choose_tape
@@ -42,7 +43,7 @@ def render_module(template: str, model: Model, machine: Machine, dtype: str, **m
     given = [*pasts, *(past.derived(which) for past in pasts for which in ("adjoint", "tangent"))]
     needed = choose_tape(start.adjoint + start.tangent)
     start_bodies = {
-        name: function_body([Stage(block, in_loop=False)], names, (), given=given, kept=needed)
+        name: _at_once(block, names, machine, given, kept=needed)
         for name, block in vars(start).items()
     }
     parameters = model.parameters
@@ -54,13 +55,16 @@ def render_module(template: str, model: Model, machine: Machine, dtype: str, **m
             model=model,
             machine=machine,
             dtype=dtype,
-            shapes={array.name: array.shape for array in machine.parameters},
+            shapes={p.name: model.extents(p.shape) for p in parameters},
+            n_params=sum(prod(model.extents(p.shape)) for p in parameters),
+            invariants=_invariants(machine),
             bounds={p.name: p.bounds for p in parameters if p.bounds},
             starts={p.name: _array(p.start, model.extents(p.shape)) for p in parameters if p.start},
             constants={a.name: _array(v, a.shape) for a, v in machine.constants.items()},
             inputs=side_by_side(machine.inputs.items()),
             outputs=side_by_side((name, each.array) for name, each in machine.outputs.items()),
-            signals={name: each.array.shape for name, each in machine.traced.items()},
+            signals=_shapes((machine.invariants or machine).traced),
+            traced=_shapes(machine.traced),
             measures={s.name: s.measures for s in model.signals if s.measures},
             state_entries=list(_state_entries(machine)),
             pasts={past.name: past.shape for past in pasts},
@@ -71,6 +75,40 @@ def render_module(template: str, model: Model, machine: Machine, dtype: str, **m
     )
 
 
+def _shapes(signals: dict[str, Element]) -> dict[str, tuple[int, ...]]:
+    return {name: each.array.shape for name, each in signals.items()}
+
+
+def _invariants(machine: Machine) -> dict[str, object] | None:
+    if not (invariants := machine.invariants):
+        return None
+    names, arrays = python_names(), invariants.sources
+    seeds = [array.derived("adjoint") for array in arrays]
+    sources = {source.name for each in arrays.values() for source in each}
+    rows = [array for array in arrays_written(invariants.adjoint) if array.name in sources]
+    kept = [*arrays, *choose_tape(invariants.adjoint)]
+    return {
+        "shapes": {array.name: array.shape for array in arrays},
+        "sources": {array.name: [each.name for each in arrays[array]] for array in arrays},
+        "forward": _at_once(invariants.forward, names, machine, given=(), kept=kept),
+        "adjoint": _at_once(invariants.adjoint, names, machine, given=seeds, optional=rows),
+    }
+
+
+def _at_once(
+    block: Block,
+    names: Names,
+    machine: Machine,
+    given: Collection[Array],
+    kept: Collection[Array] = (),
+    optional: Collection[Array] = (),
+) -> str:
+    """A function's body with no time loop. An `optional` adjoint is given, or else is None."""
+    only_if = {array: f"{names.array(array)} is not None" for array in optional}
+    stages, every = [Stage(block, in_loop=False)], [*given, *optional]
+    return function_body(stages, names, machine.headings, given=every, kept=kept, only_if=only_if)
+
+
 def _readout(machine: Machine) -> dict[str, object] | None:
     """With a small state, the general Jacobian is as quick as this one in NumPy."""
     is_large = sum(past.size for past in machine.pasts) >= LEAST_STATE_FOR_READOUT
@@ -79,19 +117,14 @@ def _readout(machine: Machine) -> dict[str, object] | None:
     names, named = python_names(), {array.name for array in readout.parameters}
     seeds = [each.array.derived("adjoint") for each in machine.outputs.values()]
     rows = [array for array in arrays_written(readout.adjoint) if array.name in named]
-    body = partial(
-        function_body, names=names, headings=machine.headings, given=[*readout.known, *seeds, *rows]
-    )
+    given, needed = [*readout.known, *seeds], choose_tape(readout.adjoint)
     late = {each.array for each in machine.traced.values() if each.delay.offset}
     return {
         "parameters": [array.name for array in readout.parameters],
         "reads": {array.name: array in late for array in readout.known},
         "given": {array.name: array.shape for array in machine.inputs.values()},
-        "forward": body([Stage(readout.forward, False)], kept=choose_tape(readout.adjoint)),
-        "adjoint": body(
-            [Stage(readout.adjoint, False)],
-            only_if={array: f"{names.array(array)} is not None" for array in rows},
-        ),
+        "forward": _at_once(readout.forward, names, machine, given, kept=needed),
+        "adjoint": _at_once(readout.adjoint, names, machine, given, optional=rows),
     }
 
 

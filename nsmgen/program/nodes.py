@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import count
 from math import prod
 from typing import Literal
 
@@ -145,6 +146,19 @@ class Programs:
 
 
 @dataclass(frozen=True)
+class Invariants:
+    """What is computed once a call, and that the step reads as parameters of the same names.
+
+    In `adjoint` a parameter's adjoint has a value for each step, so it can carry many rows at once.
+    """
+
+    sources: dict[Array, tuple[Array, ...]]  # each array, with the parameters that it depends on
+    forward: Block
+    adjoint: Block
+    traced: dict[str, Element]  # every signal, of which the Machine's own lacks the invariant ones
+
+
+@dataclass(frozen=True)
 class Machine:
     """All that a back end needs to know about a model.
 
@@ -166,6 +180,7 @@ class Machine:
     start: Programs
     flag: Array | None  # the stored signal that marks the start of a linear hold
     headings: tuple[str, ...]  # the text of each equation, for comments
+    invariants: Invariants | None = None
 
 
 def call(function: str, *arguments: Scalar) -> Operation:
@@ -192,6 +207,23 @@ def map_elements(scalar: Scalar, change: Callable[[Element], Scalar]) -> Scalar:
     if isinstance(scalar, Operation):
         return call(scalar.function, *(map_elements(each, change) for each in scalar.arguments))
     return change(scalar) if isinstance(scalar, Element) else scalar
+
+
+def map_reads(block: Block, change: Callable[[Element], Element]) -> Block:
+    def rewrite(item: Statement | Loop) -> Statement | Loop:
+        if isinstance(item, Loop):
+            return replace(item, body=map_reads(item.body, change))
+        terms = (replace(term, body=map_elements(term.body, change)) for term in item.terms)
+        return replace(item, terms=tuple(terms))
+
+    return tuple(map(rewrite, block))
+
+
+def fresh_name(stem: str, taken: set[str]) -> str:
+    """A name that is not taken, and from now on is."""
+    name = next(each for n in count() if (each := f"{stem}{n or ''}") not in taken)
+    taken.add(name)
+    return name
 
 
 def statements(block: Sequence[Statement | Loop]) -> Iterator[Statement]:

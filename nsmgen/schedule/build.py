@@ -50,6 +50,7 @@ def build_schedule(
     asked_for = [*deferred, *_adjoints(*machine.stored, *machine.parameters)]
     essential = verified("pruning", prune(adjoint, asked_for), machine)
     return Schedule(
+        once=machine.invariants.forward if machine.invariants else (),
         forward=staged(machine.step.forward),
         adjoint=backward,
         gradients=gradients,

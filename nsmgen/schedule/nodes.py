@@ -22,6 +22,7 @@ class Stage:
 class Schedule:
     """What a back end lays out and prints.
 
+    once        What depends on parameters alone, and is computed before all else.
     forward     The values.
     adjoint     The adjoints of signals, from the last step to the first. The back end starts those
                 of stored signals and outputs, with 0 and the cotangents. The stages start the rest.
@@ -31,6 +32,7 @@ class Schedule:
     for_inputs  The adjoints that nothing needs but the gradient of the inputs.
     """
 
+    once: Block
     forward: tuple[Stage, ...]
     adjoint: tuple[Stage, ...]
     gradients: Block

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import count, permutations
+from itertools import permutations
 from math import prod
 
 from nsmgen.model.whole import ZERO, Range, Whole
@@ -19,6 +19,7 @@ from nsmgen.program.nodes import (
     Term,
     arrays_read,
     arrays_written,
+    fresh_name,
 )
 
 
@@ -90,8 +91,7 @@ def separate_products(block: Block, wanted: Callable[[Statement], bool]) -> Bloc
         elif item.mode == "+=":
             yield from (replace(item, terms=terms) for terms in (own, rest))
         else:
-            names = (f"{item.target.array.name}_product{n or ''}" for n in count())
-            taken.add(name := next(name for name in names if name not in taken))
+            name = fresh_name(f"{item.target.array.name}_product", taken)
             array = Array(name, tuple(over.length.offset for over in item.ranges), "temporary")
             total = Element(array, tuple(Whole.of(over.index) for over in item.ranges))
             yield replace(item, target=total, terms=own)

@@ -3,9 +3,10 @@
 They need no recurrence: once the signals are known, every step has its own gradient.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from nsmgen.program.nodes import Array, Block, Loop, Machine, Statement, arrays_read, select
+from nsmgen.program.nodes import Array, Block, Machine, arrays_read, select
+from nsmgen.schedule.gradients import for_each_step
 from nsmgen.schedule.prune import prune, sources
 from nsmgen.schedule.tape import choose_tape
 
@@ -34,16 +35,4 @@ def find_readout(machine: Machine) -> Readout | None:
     if not adjoint or any(array.depth and array not in given for array in read):
         return None
     known = tuple(array for array in read if array in given)
-    return Readout(parameters, known, forward, _for_each_step(adjoint))
-
-
-def _for_each_step(adjoint: Block) -> Block:
-    def changed(item: Statement | Loop) -> Statement | Loop:
-        if isinstance(item, Loop):
-            return replace(item, body=_for_each_step(item.body))
-        if item.target.array.varies:
-            return item
-        array = replace(item.target.array, kind="temporary")
-        return replace(item, target=replace(item.target, array=array))
-
-    return tuple(map(changed, adjoint))
+    return Readout(parameters, known, forward, for_each_step(adjoint))

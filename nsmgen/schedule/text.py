@@ -8,7 +8,8 @@ from nsmgen.schedule.nodes import Schedule
 
 
 def schedule_text(schedule: Schedule) -> str:
-    sections = [
+    sections = [section("once a call", schedule.once)] * bool(schedule.once)
+    sections += [
         section(f"{name}, {'step by step' if each.in_loop else 'all steps at once'}", each.block)
         for name, stages in (("forward", schedule.forward), ("adjoint", schedule.adjoint))
         for each in stages

@@ -23,11 +23,12 @@ from nsmgen.check.reading import read_model
 HERE = Path(__file__).parent
 DRAWS = 4
 # With these, a small spec takes the paths that are meant for large ones: the C back end's matrix
-# layout, with short chunks and three threads, and the Jacobian by a readout.
+# layout, with short chunks and three threads, hoisted invariants, and the Jacobian by a readout.
 AS_IF_LARGE = {
     "nsmgen.backends.c.module.LEAST_MATRIX_WORK": 0,
     "nsmgen.backends.c.tasks.LONG": 1,
     "nsmgen.backends.c.tasks.SMALLEST_MATRIX": 1,
+    "nsmgen.schedule.invariants.LEAST_WORK": 2,
     "nsmgen.backends.interface.LEAST_STATE_FOR_READOUT": 0,
 }
 WORK = 400_000  # about the most products for the interpreter in one trial

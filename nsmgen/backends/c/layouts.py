@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from nsmgen.backends.c import tiles
 from nsmgen.backends.c.loops import LoopPrinter
-from nsmgen.backends.c.storage import Storage
+from nsmgen.backends.c.storage import LayoutName, Storage
 from nsmgen.backends.c.tasks import ProductTable, Task, crossing, gradient_tasks, pass_tasks, work
 from nsmgen.backends.names import Names
 from nsmgen.program.nodes import Array, Block, Machine, arrays_written
@@ -41,7 +41,7 @@ def plain_layout(
 ) -> Layout:
     """The wide layout or, given the tangent program, the narrow one, which Jacobians use too."""
     is_split = len(machine.step.forward) > tiles.LONGEST_STEP
-    layout = "wide" if tangent is None else "narrow"
+    layout: LayoutName = "wide" if tangent is None else "narrow"
     storage = Storage(machine, schedule, names, layout, lanes, is_split)
     blocks = {"forward": joined(schedule.forward), "adjoint": joined(schedule.adjoint)}
     blocks["chunk"] = schedule.gradients

@@ -15,6 +15,7 @@ from nsmgen.program.delays import delays_read
 from nsmgen.program.nodes import Element, Machine
 from nsmgen.program.tangent import tangent
 from nsmgen.schedule.build import build_schedule
+from nsmgen.schedule.invariants import hoist_invariants
 from nsmgen.schedule.nodes import Schedule
 
 LEAST_MATRIX_WORK = 2048  # multiplications a step, in large products, for the matrix layout
@@ -24,6 +25,7 @@ FASTER_AS_VECTORS = {"tanh", "logistic", "softplus", "gaussian"}
 
 def schedule_of(machine: Machine) -> Schedule:
     """That of the matrix layout, if the model has one. The others keep a step in one piece."""
+    machine = hoist_invariants(machine)
     if _has_matrix_layout(machine):
         return build_schedule(machine, hoists=is_large, apart=is_large)
     return build_schedule(machine)
@@ -34,7 +36,7 @@ def _has_matrix_layout(machine: Machine) -> bool:
 
 
 def render(model: Model, machine: Machine, dtype: str) -> str:
-    lanes = 16 if dtype == "float32" else 8
+    machine, lanes = hoist_invariants(machine), 16 if dtype == "float32" else 8
     step, schedule, names = machine.step, build_schedule(machine), c_names()
     by_parameters = tangent(step.forward, [a for a in machine.inputs.values() if not a.depth])
     wide = plain_layout(machine, schedule, names, dtype, lanes)

@@ -23,7 +23,7 @@ from nsmgen.program.nodes import Array, Element, Machine
 from nsmgen.schedule.nodes import Schedule
 from nsmgen.schedule.tape import choose_tape
 
-Layout = Literal["wide", "narrow", "matrix"]
+LayoutName = Literal["wide", "narrow", "matrix"]
 CHUNK = 32  # steps; long enough to spread the cost of summing lanes, short enough to stay in cache
 
 
@@ -32,7 +32,7 @@ class Storage:
     machine: Machine
     schedule: Schedule
     names: Names
-    layout: Layout
+    layout: LayoutName
     lanes: int  # in the widest vector that any machine has
     is_split: bool  # whether a step is several functions, which can share no local variables
     crossing: Collection[Array] = ()  # in the matrix layout, what one task leaves for another

@@ -136,8 +136,8 @@ class ProductTable:
             only_for = storage.machine.parameters.index(target.derived(""))
         elif target in storage.schedule.for_inputs:
             only_for = len(storage.machine.parameters)
-        numbers = height, width, _step(product.matrix, i), _step(product.matrix, j), blocks, parts
-        numbers += only_for, int(statement.mode == "+="), self.packed, pitch
+        numbers = [height, width, _step(product.matrix, i), _step(product.matrix, j), blocks, parts]
+        numbers += [only_for, int(statement.mode == "+="), self.packed, pitch]
         if target.varies:
             self.packed += blocks * parts * -(-height // storage.lanes) * storage.lanes * pitch
         corner = {i.index: 0, j.index: 0}

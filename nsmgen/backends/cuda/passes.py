@@ -4,7 +4,7 @@ Each pass is three blocks of statements. Loads and stores are statements too, on
 for a kernel's arguments (ports), so placing them needs no special case for them.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -14,14 +14,13 @@ from nsmgen.program.nodes import (
     Array,
     Block,
     Element,
-    Loop,
     Machine,
     Statement,
     Term,
     arrays_written,
     derivative,
     elements_read,
-    map_elements,
+    map_reads,
 )
 from nsmgen.schedule.nodes import Schedule, Stage, joined
 from nsmgen.schedule.zeroing import start_from_zero, zero
@@ -123,7 +122,7 @@ def make_passes(machine: Machine, schedule: Schedule, alone: bool, words: int) -
         forward=_standard(forward),
         reverse=_standard(reverse),
         sensitivity=_standard(sensitivity),
-        deferred=_map_reads(deferred, lambda e: replace(e, array=ports.get(e.array, e.array))),
+        deferred=map_reads(deferred, lambda e: replace(e, array=ports.get(e.array, e.array))),
         parameters={array.name: port.offset for array, port in theta.items()},
         tape_row=sum(array.size for array in tape),
         tape_past=max((array.depth for array in tape), default=0),
@@ -197,16 +196,6 @@ def _with(block: Block, extra: Block, in_order: bool = False) -> Block:
     return tuple(item for _, item in sorted(placed, key=lambda pair: pair[0]))
 
 
-def _map_reads(block: Block, change: Callable[[Element], Element]) -> Block:
-    def rewrite(item: Statement | Loop) -> Statement | Loop:
-        if isinstance(item, Loop):
-            return replace(item, body=_map_reads(item.body, change))
-        terms = (replace(term, body=map_elements(term.body, change)) for term in item.terms)
-        return replace(item, terms=tuple(terms))
-
-    return tuple(map(rewrite, block))
-
-
 def _from_tape(
     block: Block, tape: dict[Array, Port], alone: bool, words: int
 ) -> tuple[Block, Block]:
@@ -232,4 +221,4 @@ def _from_tape(
         Statement(*copy.whole(), (Term(tape[array].whole(delay.offset)[0]),))
         for (array, delay), copy in copies.items()
     )
-    return loads, _map_reads(block, source)
+    return loads, map_reads(block, source)

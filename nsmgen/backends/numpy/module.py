@@ -6,16 +6,18 @@ from nsmgen.model.nodes import Model
 from nsmgen.program.nodes import Machine, arrays_written
 from nsmgen.program.tangent import tangent
 from nsmgen.schedule.build import build_schedule
+from nsmgen.schedule.invariants import hoist_invariants
 from nsmgen.schedule.nodes import Schedule, Stage
 from nsmgen.schedule.tape import choose_tape
 
 
 def schedule_of(machine: Machine) -> Schedule:
     """Each line in a loop costs Python a microsecond a step, so all that can leave it does."""
-    return build_schedule(machine, hoists=lambda _: True)
+    return build_schedule(hoist_invariants(machine), hoists=lambda _: True)
 
 
 def render(model: Model, machine: Machine, dtype: str) -> str:
+    machine = hoist_invariants(machine)
     step, schedule, names = machine.step, schedule_of(machine), python_names()
     outputs = [element.array for element in machine.outputs.values()]
     edge = list(dict.fromkeys([*machine.inputs.values(), *machine.stored, *outputs]))
