@@ -87,7 +87,7 @@ def _elapsed(times: np.typing.NDArray[Any]) -> Floats:
         times = times.astype(f"{times.dtype.kind}8[s]")
     # As whole numbers, since NumPy's arithmetic on times is several times slower.
     ticks, is_absent = times.view(np.int64), np.isnat(times)
-    tick = np.timedelta64(1, np.datetime_data(times.dtype)) / np.timedelta64(1, "s")
+    tick = np.ones((), times.dtype.str.replace("M8", "m8")) / np.timedelta64(1, "s")
     seconds: Floats = (ticks - ticks[is_absent.argmin()]) * tick
     seconds[is_absent] = np.nan
     return seconds
