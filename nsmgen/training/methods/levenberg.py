@@ -224,7 +224,7 @@ class _Search:
     def polish(self, at: Linearisation, cost: float) -> tuple[Linearisation, float]:
         """The cost no longer shows progress, but a weakly determined parameter may still have
         digits to gain, as may one that only a small output depends on. Undamped steps find them."""
-        problem, before = self.problem, np.inf
+        problem, shortfalls, earlier, stretch = self.problem, [np.inf] * 2, None, 1.0
         while not problem.unknowns.is_net and self.monitor.iteration + 1 < self.monitor.limit:
             step = at.step(0, at.norms)
             # An unknown near 0 is measured by what would move the best fitted output by its error.
@@ -232,6 +232,11 @@ class _Search:
             sizes = np.maximum(np.abs(at.theta), np.sqrt(abs(least)) * at.unit_scale)
             if (np.abs(step) <= 100 * self.tolerance * sizes)[: at.shared].all():
                 break
+            # With large residuals the steps shrink by a steady ratio, which shows where they end.
+            if earlier is not None and (length := earlier @ earlier):
+                ratio = float(earlier @ (step * at.norms) / length)
+                stretch = float(np.clip(stretch / max(1 - ratio, 0.1), 0.5, 3))
+            earlier, step = step * at.norms, stretch * step
             balanced = problem.balanced_loss(at.theta)
             highest = cost * (1 + 8 * problem.precision) + 2 * np.sqrt(cost * at.floor)
             for halvings in range(8):
@@ -241,9 +246,10 @@ class _Search:
                     break
             else:
                 break
-            if at.shortfall > 0.7 * before and change > -1e-6:
+            if at.shortfall > 0.5 * shortfalls[-2] and change > -1e-6:
                 break
-            before, cost = at.shortfall, min(cost, problem.cost(trial))
+            shortfalls.append(at.shortfall)
+            cost = min(cost, problem.cost(trial))
             self.monitor(trial, cost)
             at = linearise(problem, trial, by_qr=at.root is not None)
         return at, cost

@@ -25,7 +25,7 @@ _BATCH_RECORDS = 256
 _BLOCK_NUMBERS = 1 << 17  # a block of the Jacobian this large stays in the processor's cache
 _LEAST_ROWS = 1024
 _LEAST_UNBROKEN_ROWS = 8192
-_KEPT_NUMBERS = 1 << 23  # a Jacobian up to this size is kept, if it has many columns
+_KEPT_NUMBERS = 1 << 23  # a Jacobian up to this size is kept; an eighth of it, with few columns
 FEW_UNKNOWNS = 32
 Made = TypeVar("Made")
 
@@ -255,7 +255,7 @@ class Problem:
         width = self.unknowns.width
         numbers = width * sum(batch.y.size for batch in self.batches)
         rows = max(_BLOCK_NUMBERS // width, _LEAST_UNBROKEN_ROWS if unbroken else _LEAST_ROWS)
-        if numbers <= (_KEPT_NUMBERS if width > FEW_UNKNOWNS else _BLOCK_NUMBERS):
+        if numbers <= _KEPT_NUMBERS // (1 if width > FEW_UNKNOWNS else 8):
             yield from self.remembered(
                 "jacobian",
                 theta,

@@ -5,7 +5,7 @@ there are such unknowns, and leaves the other rows to the shared unknowns alone.
 costs in proportion to the number of records.
 
 The shared rows are summed into J'J, which is quick but squares the condition number. Where that
-would lose the answer, and wherever the unknowns are few, they are reduced by QR as well.
+would lose the answer, and wherever the problem is small, they are reduced by QR instead.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from nsmgen.training.problem.cost import FEW_UNKNOWNS, Problem
 from nsmgen.training.problem.interface import Floats, floats
 from nsmgen.training.problem.unknowns import Mask
 
+_FEW_VALUES = 500
 _GRAM_RESOLVES = 1e-9  # the least eigenvalue of a scaled J'J that has several correct digits
 
 
@@ -72,7 +73,7 @@ class Linearisation:
         self.least_value = problem.precision**0.8  # of a singular value, with columns of length 1
         self.broken = np.zeros(len(theta), bool)
         self.root: Floats | None = None
-        self._reduce(by_qr or self.shared <= FEW_UNKNOWNS)
+        self._reduce(by_qr or (self.shared <= FEW_UNKNOWNS and problem.count <= _FEW_VALUES))
         own, rest = self.top[..., : self.own], self.top[..., self.own :]
         self.norms = np.sqrt(
             np.append(

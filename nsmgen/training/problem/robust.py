@@ -73,7 +73,9 @@ class _Noise:
                     spreads[times] = found
             return bool((spreads != 1).any())
 
-        if find_spreads() and 0 < design.whitening.shape[1] <= FEW_UNKNOWNS:
+        rank, is_uneven = design.whitening.shape[1], find_spreads()
+        contrast = (np.abs(spreads).max(axis=0) / np.abs(spreads).min(axis=0)).max()
+        if is_uneven and rank <= FEW_UNKNOWNS and contrast**2 * rank > 0.01 * problem.count:
             residual = _reweighted(design, residual, spreads, firsts)
             find_spreads()
         innovations, models = np.zeros_like(residual), []
