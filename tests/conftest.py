@@ -22,6 +22,11 @@ def pytest_configure(config):
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each new process compiles nsmgen
 
 
+def pytest_xdist_auto_num_workers(config):
+    """Named files and tests run in this process; None leaves a whole suite to all cores."""
+    return 0 if config.option.keyword or all(".py" in each for each in config.args) else None
+
+
 @pytest.fixture
 def optimised(monkeypatch):
     """C is compiled as it is for a user."""
