@@ -26,7 +26,7 @@ def test_the_order_is_the_rank_and_a_second_pass_changes_nothing(count):
 
 
 @pytest.mark.parametrize("exact", [False, True])
-@pytest.mark.parametrize("seed", sample(range(12), 4))
+@pytest.mark.parametrize("seed", sample(range(12), 6))
 def test_outputs_and_gradients(seed, exact):
     network, random = random_network(seed), np.random.default_rng(seed)
     params = network.parameters(lambda shape: random.normal(0, 0.6, shape))

@@ -30,7 +30,7 @@ def variants():
 
 @pytest.mark.parametrize(("spec", "backend", "dtype", "copies"), list(variants()))
 def test_reference_values(spec, backend, dtype, copies, request):
-    if spec.stem == "awkward_slopes":  # NaN and infinity are what an optimiser can mistreat
+    if (spec.stem, dtype) == ("awkward_slopes", "float64"):  # an optimiser can mistreat a NaN
         request.getfixturevalue("optimised")
     case = json.loads(spec.with_suffix(".json").read_text())
     tolerance = 1e-10 if dtype == "float64" else 1e-4

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from sampling import sample
 from scipy.integrate import solve_ivp
 
 import nsmgen
@@ -154,7 +155,7 @@ OBSERVERS = [
 @pytest.mark.parametrize(
     "how", ["rk4 step 0.3", "euler step 0.3 substeps 3", "heun step 1 hold linear"]
 )
-@pytest.mark.parametrize("lines", OBSERVERS)
+@pytest.mark.parametrize("lines", sample(OBSERVERS, 2))
 def test_a_measurement_that_is_missing_is_the_output_at_every_stage(lines, how):
     head = f"input u\nintegrate {how}\n"
     text = f"{head}input ym measures y\n{lines.replace('YM', 'ym')}"

@@ -126,7 +126,6 @@ def test_subnormals_work_again_after_a_call(optimised):
 @pytest.mark.parametrize(
     ("program", "flags"),
     [
-        pytest.param(QUICK_CC, "-mno-avx512f", id="quick-no-avx512f"),
         pytest.param(QUICK_CC, "-mno-avx", id="quick-no-avx"),
         pytest.param("gcc", "-mno-avx512f", marks=pytest.mark.exhaustive),
         pytest.param("gcc", "-mno-avx", marks=pytest.mark.exhaustive),

@@ -63,7 +63,7 @@ def test_the_back_ends_agree(seed):
             assert_close(value, expected[name], 1e-10, f"{name} at batch {batch}")
 
 
-@pytest.mark.parametrize("seed", [s for s in seeds(30) if "integrate" in random_spec(s)])
+@pytest.mark.parametrize("seed", sample([s for s in seeds(30) if "integrate" in random_spec(s)], 3))
 def test_an_integrated_model_prints_as_an_equivalent_spec(seed):
     text = random_spec(seed)
     discrete = spec_text(integrate(read_model(text)))

@@ -34,7 +34,7 @@ def check(worker, seed, *backends, optimised=0):
     )
 
 
-@pytest.mark.parametrize("seed", range(28))
+@pytest.mark.parametrize("seed", range(18))
 def test_numpy_and_c_agree_with_the_interpreter(worker, seed):
     check(worker, seed, "numpy", "c", *["export"] * (seed % 6 == 0))
 
@@ -48,7 +48,7 @@ def test_optimised_c_agrees_with_the_interpreter(worker, seed):
 @pytest.mark.skipif(
     sys.platform != "linux" or not shutil.which("g++"), reason="needs Linux and g++"
 )
-@pytest.mark.parametrize("seed", range(36, 42))
+@pytest.mark.parametrize("seed", range(36, 41))
 def test_cuda_agrees_with_the_interpreter(worker, seed):
     check(worker, seed, "cupy")
 

@@ -51,7 +51,7 @@ EVERY_SPEC = [
 ]
 
 
-@pytest.mark.parametrize(("spec", "card", "dtype"), sample(EVERY_SPEC, 15), ids=label)
+@pytest.mark.parametrize(("spec", "card", "dtype"), sample(EVERY_SPEC, 27), ids=label)
 def test_every_spec_compiles_without_spills(spec, card, dtype):
     check(card, spec, dtype)
 
@@ -69,7 +69,7 @@ def test_every_spec_compiles_without_spills(spec, card, dtype):
             ("elman", "float32", {"n_H": 128}),
             ("elman", "float64", {"n_H": 257}),
         ],
-        2,
+        3,
     ),
 )
 def test_the_benchmarked_and_the_large_compile_without_spills(name, dtype, settings):

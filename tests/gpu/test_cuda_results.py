@@ -29,13 +29,13 @@ def check(spec, dtype="float64", schedule=None, settings=(), **options):
     return schedules(text)
 
 
-@pytest.mark.parametrize("spec", sample(LIBRARY, 5) + CORNERS, ids=label)
+@pytest.mark.parametrize("spec", sample(LIBRARY, 8) + CORNERS, ids=label)
 def test_every_spec_matches_numpy(spec):
     check(spec, wrt_state=True)
 
 
 @pytest.mark.parametrize(
-    ("spec", "dtype"), sample(product(CASES, ["float64", "float32"]), 5), ids=label
+    ("spec", "dtype"), sample(product(CASES, ["float64", "float32"]), 9), ids=label
 )
 def test_every_case_has_its_independent_values(spec, dtype):
     case, module = json.loads(spec.with_suffix(".json").read_text()), load(spec, dtype=dtype)

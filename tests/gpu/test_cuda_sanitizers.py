@@ -18,7 +18,7 @@ SMALL = {
 }
 
 
-@pytest.mark.parametrize(("case", "sanitizer"), sample(product(SMALL, ["address", "thread"]), 3))
+@pytest.mark.parametrize(("case", "sanitizer"), sample(product(SMALL, ["address", "thread"]), 5))
 def test_no_overrun_and_no_race(case, sanitizer, monkeypatch):
     monkeypatch.setenv("NSMGEN_EMULATOR_SANITIZER", sanitizer)
     spec, schedule, settings, wrt = SMALL[case]

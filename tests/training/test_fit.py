@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from plants import NARMAX, POLE, SECOND_ORDER, TWO_STATES, module, pole_data, two_state_data, values
+from sampling import sample
 from scipy.optimize import least_squares
 from scipy.signal import lfilter
 
@@ -46,7 +47,7 @@ def test_large_residuals_do_not_make_lm_swing_about_the_minimum():
     assert model.report.iterations < 5
 
 
-@pytest.mark.parametrize(("colour", "missing"), [(0, 0), (0.9, 0), (0.9, 0.5)])
+@pytest.mark.parametrize(("colour", "missing"), sample([(0.9, 0.5), (0, 0), (0.9, 0)], 3))
 def test_intervals_cover_the_truth_95_times_in_100(colour, missing):
     covered = []
     for seed in range(300):

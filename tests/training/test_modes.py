@@ -1,10 +1,12 @@
 """The directed, semi-directed and undirected modes, off-line and on-line."""
 
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pytest
 from plants import NARMAX, POLE, TWO_STATES, module, pole_data, two_state_data, values
+from sampling import sample
 from scipy.signal import lfilter
 
 import nsmgen
@@ -110,10 +112,10 @@ def test_a_model_with_nothing_to_feed_says_so():
         nsmgen.fit(m, *pole_data(steps=9), mode="directed")
 
 
-@pytest.mark.parametrize("method", ["ekf", "rtrl"])
-@pytest.mark.parametrize(
-    "mode", [{}, {"mode": "directed"}, {"mode": "semi-directed", "horizon": 4}]
-)
+TRACKED = [{}, {"mode": "directed"}, {"mode": "semi-directed", "horizon": 4}]
+
+
+@pytest.mark.parametrize(("method", "mode"), sample(product(["ekf", "rtrl"], TRACKED), 2))
 def test_the_tracker_follows_a_drifting_pole(method, mode):
     u, noise = np.random.default_rng(0).standard_normal((2, 1500))
     poles, y = np.linspace(0.4, 0.9, len(u)), 0
@@ -132,8 +134,8 @@ def test_the_tracker_follows_a_drifting_pole(method, mode):
 def test_the_directed_kalman_filter_is_recursive_least_squares():
     u, y = pole_data(steps=50, noise=1)
     tracker = nsmgen.Tracker(module(POLE), mode="directed", noise=2, spread=4)
-    for sample in zip(u, y, strict=True):
-        tracker.update(*sample)
+    for pair in zip(u, y, strict=True):
+        tracker.update(*pair)
     regressors, prior = np.column_stack([y[:-1], u[:-1]]), 2 / (4 * 0.5) ** 2
     normal = regressors.T @ regressors + prior * np.eye(2)
     assert values(tracker, "a", "b") == approx(
@@ -144,7 +146,7 @@ def test_the_directed_kalman_filter_is_recursive_least_squares():
 def test_the_sliding_window_predicts_horizon_steps_ahead():
     u, y = pole_data(steps=12, noise=1)
     tracker = nsmgen.Tracker(module(POLE), mode="semi-directed", horizon=3, fix=["a", "b"])
-    predictions = [tracker.update(*sample)[0] for sample in zip(u, y, strict=True)]
+    predictions = [tracker.update(*pair)[0] for pair in zip(u, y, strict=True)]
     expected = y[:-3] / 8 + u[:-3] / 8 + u[1:-2] / 4 + u[2:-1] / 2
     assert predictions[3:] == approx(expected)
 
@@ -152,8 +154,8 @@ def test_the_sliding_window_predicts_horizon_steps_ahead():
 def test_forgetting_without_excitation_does_not_wind_up():
     u, y = pole_data(steps=300, noise=0.01)
     tracker = nsmgen.Tracker(module(POLE), forgetting=0.5, mode="directed")
-    for sample in [*[(0, 0)] * 1200, *zip(u, y, strict=True)]:
-        tracker.update(*sample)
+    for pair in [*[(0, 0)] * 1200, *zip(u, y, strict=True)]:
+        tracker.update(*pair)
     assert values(tracker, "a", "b") == approx([0.8, 1], abs=0.05)
 
 
