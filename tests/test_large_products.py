@@ -127,6 +127,17 @@ def test_the_memory_that_is_kept_is_bounded(cell):
     assert 200 << 20 < sum(block.size for block in cell._spare.values()) <= 256 << 20
 
 
+def test_a_tape_goes_back_without_waiting_for_the_garbage_collector(cell):
+    cell._spare.clear()
+    pullback = cell.vjp(cell.init_params(), np.ones((8, 2000, 19)))[2]
+    gc.disable()
+    try:
+        del pullback
+        assert max(block.size for block in cell._spare.values()) > 8 * 2000 * 37 * 8
+    finally:
+        gc.enable()
+
+
 def test_a_nan_in_a_branch_not_taken_stays_out_of_a_large_product():
     spec = "input u[48]\nhidden z[48]\noutput y[48]\nz = W^{zu} u\ny = where(u_1 > 0, z, 0)"
     module, u = nsmgen.loads(spec, backend="c"), np.ones((2, 48))

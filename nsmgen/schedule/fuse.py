@@ -19,22 +19,30 @@ LONGEST_RUN = 16  # statements; a longer one spills registers and is slow to com
 Run = list[Statement]
 
 
-def fused(block: Block, kind: Callable[[Statement], Hashable]) -> list[Run | Loop]:
-    """Statements of one `kind` join the latest run, passing items that they have no part in."""
+def fused(
+    block: Block, kind: Callable[[Statement], Hashable], is_slow: Callable[[Statement], bool]
+) -> list[Run | Loop]:
+    """Statements of one `kind` join the latest run, passing items that they have no part in.
+
+    A slow statement that waits for another begins a new run. A processor overlaps the turns of two
+    short loops, but cannot see far enough ahead to do that with one long chain.
+    """
     items: list[Run | Loop] = []
     run: Run = []
     read: set[Array] = set()  # by the items that follow the run
     written: set[Array] = set()
+    late: set[Array] = set()  # in the run, what waits for a slow statement
     for item in block:
         reads, writes = set(arrays_read([item])), set(arrays_written([item]))
         if isinstance(item, Statement) and _is_pointwise(item):
             free = not (reads & written or writes & (read | written))
             alike = run and (item.ranges, kind(item)) == (run[0].ranges, kind(run[0]))
-            if free and alike and len(run) < LONGEST_RUN and _points_keep_apart([*run, item]):
-                run.append(item)
-            else:
-                run, read, written = [item], set(), set()
+            short = len(run) < LONGEST_RUN and not (reads & late and is_slow(item))
+            if not (free and alike and short and _points_keep_apart([*run, item])):
+                run, read, written, late = [], set(), set(), set()
                 items.append(run)
+            run.append(item)
+            late |= writes if reads & late or is_slow(item) else set()
         else:
             items.append([item] if isinstance(item, Statement) else item)
             read |= reads

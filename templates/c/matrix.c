@@ -101,6 +101,18 @@ static void run_products(void *argument, long piece, long pieces)
 
 /* Tasks */
 
+/* Step by step, a group meets its tapes in pieces too short for the processor to foresee. */
+INLINE void prefetch_tape(const Sequence *sequence, long t)
+{
+    if (!TAPED || sizeof(Frame) > 8192) return;
+    for (size_t at = 0; at < sizeof(Frame); at += 64) __builtin_prefetch((char *)(sequence->frames + t) + at, 0, 2);
+    for (long k = 0; k < N_TRACKS; k++) {
+        char *track;
+        memcpy(&track, (char **)&sequence->past + k, sizeof track);
+        for (long at = 0; at < LESSER(TRACKS[k].row, 2048); at += 64) __builtin_prefetch(track + t * TRACKS[k].row + at, 0, 2);
+    }
+}
+
 static void run_segment(void *argument, long piece, long pieces)
 {
     const Band band = *(Band *)argument;
@@ -109,6 +121,7 @@ static void run_segment(void *argument, long piece, long pieces)
     for (long k = count * piece / pieces; k < count * (piece + 1) / pieces; k++) {
         const long s = band.first + k * band.stride;
         band.task.segment(band.pass, band.pass->sequences + s, band.t0, end_of(&band, s), scratch);
+        if (band.task.loop) prefetch_tape(band.pass->sequences + s, band.t0 + (band.pass->backwards ? -2 : 1));
     }
 }
 

@@ -51,17 +51,18 @@ struct Pass {
 #define ROW(array, width) (pass->call->array + (sequence->index * pass->call->T + t) * (width))
 #define WEIGHTS ((const Weights *)pass->call->theta)
 
+/* A compiler that knows of `one_step` does not copy weights to the stack for the loop's sake. */
 #define FORWARD_STEP(name) \
     INLINE void name##_step( \
         const Weights *restrict w, const ForwardPanels *restrict panels, const Past past[restrict], \
         Frame *restrict now, HeldFrame *restrict held, Scratch *restrict scratch, long t, \
         const real *restrict u, real *restrict y)
-#define FORWARD_SEGMENT(name) \
+#define FORWARD_SEGMENT(name, one_step) \
     FORWARD_STEP(name); \
     static void name(const Pass *pass, Sequence *sequence, long t0, long t1, Scratch *scratch) \
     { \
         const Past past = sequence->past; \
-        for (long t = t0; t < t1; t++) \
+        for (long t = t0; t < t1 && !(one_step && t > t0); t++) \
             name##_step(WEIGHTS, pass->panels, &past, sequence->frames + t, sequence->held + t, \
                         scratch, t, ROW(u, N_U), ROW(y, N_Y)); \
     } \
@@ -72,13 +73,13 @@ struct Pass {
         const Weights *restrict w, const AdjointPanels *restrict panels, const Past past[restrict], \
         const Frame *restrict now, const AdjointPast dpast[restrict], AdjointFrame *restrict dnow, \
         Scratch *restrict scratch, long t, const real *restrict dy, real *restrict du)
-#define ADJOINT_SEGMENT(name) \
+#define ADJOINT_SEGMENT(name, one_step) \
     ADJOINT_STEP(name); \
     static void name(const Pass *pass, Sequence *sequence, long t0, long t1, Scratch *scratch) \
     { \
         const Past past = sequence->past; \
         const AdjointPast dpast = sequence->dpast; \
-        for (long t = t1 - 1; t >= t0; t--) \
+        for (long t = t1 - 1; t >= t0 && !(one_step && t < t1 - 1); t--) \
             name##_step(WEIGHTS, pass->panels, &past, sequence->frames + t, &dpast, sequence->dframes + t, \
                         scratch, t, ROW(dy, N_Y), pass->call->du ? ROW(du, N_U) : NULL); \
     } \

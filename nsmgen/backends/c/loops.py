@@ -15,6 +15,7 @@ from nsmgen.backends.c.tiles import (
     fills_lanes,
     gradient_tiles,
     is_long,
+    is_slow,
     is_whole_axis,
     partial_sums,
     tiles_for,
@@ -75,7 +76,7 @@ class LoopPrinter:
 
     def _block(self, block: Block) -> Lines:
         lines: Lines = []
-        for item in fused(block, lambda each: (self._tiles_for(each), self._guard(each))):
+        for item in fused(block, lambda each: (self._tiles_for(each), self._guard(each)), is_slow):
             lines += self._heading(next(statements([item])) if isinstance(item, Loop) else item[0])
             if isinstance(item, Loop):
                 lines += _braced(self._for(item.over, item.backwards), self._block(item.body))

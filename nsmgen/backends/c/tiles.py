@@ -27,8 +27,8 @@ LONG = 8  # a sum this long is worth partial sums, and an axis this long fills a
 # A compiler's time grows faster than a function's length, so a long step is split into parts.
 LONGEST_STEP, PART = 96, 16  # statements
 # The templates have vector code for these. Any other function goes lane by lane, by its row's text.
-VECTOR_CODE = {"logistic", "tanh", "softplus", "gaussian", "exp", "log", "sqrt", "abs", "sign"}
-VECTOR_CODE |= {"relu", "min", "max", "where", "isnan", "times", "regular"}
+QUICK = {"abs", "sign", "relu", "min", "max", "where", "isnan", "times", "regular"}
+VECTOR_CODE = QUICK | {"logistic", "tanh", "softplus", "gaussian", "exp", "log", "sqrt"}
 
 
 @dataclass(frozen=True)
@@ -129,6 +129,10 @@ def partial_sums(statement: Statement, tiles: tuple[Tile, ...], lanes: int) -> i
 
 def is_long(term: Term) -> bool:
     return bool(term.ranges) and extent(term.ranges[-1]) >= LONG
+
+
+def is_slow(statement: Statement) -> bool:
+    return not functions_called((statement,)) <= QUICK
 
 
 def cost(block: Block, lanes: int = 0, outer: tuple[Range, ...] = ()) -> int:
