@@ -226,10 +226,9 @@ def delta_rule_in_chunks(size, p, u):
     q, k, v, rate = (
         jnp.moveaxis(each.reshape(-1, size, *each.shape[1:]), 1, -2) for each in delta_inputs(p, u)
     )
-    coupling = jnp.tril(rate * k @ k.mT, -1)
-    solved = jax.scipy.linalg.solve_triangular(
-        coupling, rate * jnp.concatenate([k, v], axis=-1), lower=True, unit_diagonal=True
-    )
+    power, solved = -jnp.tril(rate * k @ k.mT, -1), rate * jnp.concatenate([k, v], axis=-1)
+    for _ in range(size.bit_length() - 1):  # 1 / (1 - N) is (1 + N)(1 + N²)(1 + N⁴)...
+        solved, power = solved + power @ solved, power @ power
 
     def step(memory, chunk):
         q, k, scores, from_k, from_v = chunk
@@ -260,7 +259,7 @@ def biquads(unroll, p, u):
 WHOLE = {
     "min_gru": {"associative scan": min_gru_at_once},
     "selective": {"associative scan": selective_at_once},
-    "delta_rule": {f"chunks of {size}": partial(delta_rule_in_chunks, size) for size in (16, 64)},
+    "delta_rule": {f"chunks of {size}": partial(delta_rule_in_chunks, size) for size in (16, 32)},
     "biquads": {f"unroll={unroll}": partial(biquads, unroll) for unroll in (1, 8)},
 }
 

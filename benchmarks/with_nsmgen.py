@@ -1,5 +1,7 @@
 """The workloads through a generated module's public functions."""
 
+import itertools
+
 import numpy as np
 from workloads import SPECS, Problem, Variant
 
@@ -31,8 +33,11 @@ def variant(workload, problem, backend="c"):
     def run():
         return {"y": module.run(params, u)[0]}
 
+    # In training the weights differ at every call, so no packed copy of them may serve again.
+    turns = itertools.cycle([params, {name: np.nextafter(v, v + 1) for name, v in params.items()}])
+
     def gradient():
-        y, _, pullback = module.vjp(params, u)
+        y, _, pullback = module.vjp(next(turns), u)
         dparams, du, _ = pullback(problem.dy)
         return {"y": y, "du": du, **dparams}
 

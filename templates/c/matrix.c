@@ -27,7 +27,8 @@ INLINE long end_of(const Band *band, long s) { return LESSER(band->t1, band->pas
 
 INLINE int is_wanted(const Pass *pass, const Product *product)
 {
-    return product->only_for < 0 || pass->call->columns[product->only_for] >= 0;
+    const long asked = product->only_for;
+    return asked < 0 || (asked < N_ARRAYS ? pass->call->columns[asked] >= 0 : pass->call->du != NULL);
 }
 
 /* Products */
@@ -197,7 +198,7 @@ static long chunk_for(long count, long T)
 
 static long group_size(const Call *call)
 {
-    const long count = call->end - call->begin, most = LESSER(MOST_ROWS, (64 << 20) / memory_size(4, TAPED) + 1);
+    const long count = call->end - call->begin, most = LESSER(64, (64 << 20) / memory_size(4, TAPED) + 1);
     return CEIL(count, CEIL(count, most));
 }
 
@@ -364,12 +365,12 @@ static void run_chunk(void *argument, long piece, long pieces)
 }
 
 /* Threads that take sequences of their own never wait for each other, but each reads all the
-   weights in every step. That pays if the weights are few, or the sequences many. */
+   weights in every step. That pays if there are not too many weights to a sequence. */
 static long bands_for(const Pass *pass)
 {
     const long threads = pass->crew->size, each = pass->count / threads;
     const int is_even = each * threads == pass->count || each >= 4;
-    return each && is_even && (LOOP_WORK * REAL_BYTES <= 128 << 10 || each >= 16) ? threads : 1;
+    return each && is_even && LOOP_WORK * REAL_BYTES <= each * (256 << 10) ? threads : 1;
 }
 
 static void run_group(Pass *pass)

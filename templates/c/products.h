@@ -42,7 +42,7 @@ INLINE void tile(const int R, const int V, const Rows *rows, long row, const Str
     }
     UNROLL for (int v = 0; v < V; v++)
         panel[v] = strip->panel + LESSER(v, (strip->columns - 1) / LANES) * strip->pitch;
-    for (long k = strip->from, end = strip->to; k < end; k++)
+    UNROLL_BY(2) for (long k = strip->from, end = strip->to; k < end; k++)
         if (R < V)
             UNROLL for (int v = 0; v < V; v++)
                 UNROLL for (int r = 0; r < R; r++) sum[r][v] += v_times(in[r][k * step], panel[v][k]);

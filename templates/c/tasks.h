@@ -20,7 +20,7 @@ typedef struct {
     Operands (*operands)(const Pass *pass, const Sequence *sequence, long t, long block, long part);
     long height, width, i_step, j_step; /* of the matrix */
     long blocks, parts;                 /* blocks write apart, and parts add up */
-    long only_for;                      /* the place in `columns` that says if it is wanted, or -1 */
+    long only_for;                      /* a parameter's gradient, or past those the inputs', or -1 */
     long adds, packed, pitch;           /* where its panels are among the packed weights */
 } Product;
 

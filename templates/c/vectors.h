@@ -41,11 +41,14 @@ typedef natural bits __attribute__((vector_size(VECTOR_BYTES)));
 #define HIGH_HALVES 1, 3
 #endif
 
+#define PRAGMA(words) _Pragma(#words)
 #ifdef __clang__
-#define UNROLL _Pragma("unroll")
+#define UNROLL PRAGMA(unroll)
+#define UNROLL_BY(count) PRAGMA(unroll count)
 #define ZIP(a, b, order) __builtin_shufflevector(a, b, order)
 #else
-#define UNROLL _Pragma("GCC unroll 16")
+#define UNROLL PRAGMA(GCC unroll 16)
+#define UNROLL_BY(count) PRAGMA(GCC unroll count)
 #define ZIP(a, b, order) __builtin_shuffle(a, b, (mask){order})
 #endif
 

@@ -128,7 +128,7 @@ class Bench:
                     patches.enter_context(mock.patch(name, value))
                 module = self.load(trial)
             if trial.as_if_large and trial.backend == "c":
-                module._THREADED, module._COSTS["matrix"] = -1, 0
+                module._THREADED, module._MATRIX_BELOW = -1, math.inf
                 flags = f"{compiler.get('CC', 'cc')} -DGRAIN=1 -DCHUNK_ROWS=1"
                 compiler = {"CC": flags, "NSMGEN_THREADS": "3"}
             with mock.patch.dict(os.environ, compiler):

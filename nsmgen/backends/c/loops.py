@@ -12,8 +12,8 @@ from nsmgen.backends.c.tiles import (
     Tile,
     axis_along,
     extent,
-    fills_lanes,
     gradient_tiles,
+    is_dot,
     is_long,
     is_slow,
     is_whole_axis,
@@ -39,6 +39,7 @@ from nsmgen.program.nodes import (
 from nsmgen.schedule.fuse import Run, fused
 
 Lines = list[str]
+MOST_SCALAR_SUMS = 12  # in one loop; each takes a register
 
 
 class LoopPrinter:
@@ -57,6 +58,11 @@ class LoopPrinter:
         lines = [storage.declaration(a) for a in arrays_written(block) if not storage.home(a)]
         lines += ["const Frame *now;", "const AdjointFrame *dnow;"] * (role == "chunk")
         self._equation = None
+        if role == "chunk":
+            scalars = [item for item in block if isinstance(item, Statement) and _is_scalar(item)]
+            block = tuple(item for item in block if item not in scalars)
+            for first in range(0, len(scalars), MOST_SCALAR_SUMS):
+                lines += self._scalar_gradients(scalars[first : first + MOST_SCALAR_SUMS])
         return "\n".join(_indent(lines + self._block(block)))
 
     def panels(self) -> Iterator[dict[str, object]]:
@@ -98,8 +104,8 @@ class LoopPrinter:
         else:
             lines = []
             for statement in run:
-                total = reduce(partial(call, "+"), (term.body for term in statement.terms))
-                lines += [*self._heading(statement), self._store(statement, self._scalar(total))]
+                total = self._scalar(_total(statement))
+                lines += [*self._heading(statement), self._store(statement, total)]
         for tile in reversed(tiles):
             lines = _braced(f"TILES({self._names.index(tile.index)})", lines)
         tiled = {tile.index for tile in tiles}
@@ -109,6 +115,19 @@ class LoopPrinter:
         if guard or tiles or (len(lines) > 1 and not first.ranges):
             lines = _braced(guard, [*map(self._tiling, tiles), *lines])
         return lines
+
+    def _scalar_gradients(self, run: Run) -> Lines:
+        """In one loop over the steps, where each sum hides the others' latency."""
+        self._tiles, count, totals = (), len(run), "sum"
+        bodies = (self._scalar(_total(each)) for each in run)
+        lines = [f"value sum[{count}] = {{0}};"]
+        lines += _braced("EACH_STEP", [f"sum[{k}] += {body};" for k, body in enumerate(bodies)])
+        if self._storage.wide:
+            totals = "totals"
+            lines.append(f"TOTALS(totals, [{count}], memcpy(lanes, sum, sizeof sum));")
+        for k, each in enumerate(run):
+            lines.append(f"{self._guard(each)} {self._element(each.target)} += {totals}[{k}];")
+        return _braced("", lines)
 
     def _is_narrow(self, statement: Statement) -> bool:
         return not self._storage.wide and statement.target.array.derivative != "tangent"
@@ -130,7 +149,7 @@ class LoopPrinter:
         tiles, over_steps = self._tiles, self._role == "chunk"
         names = [self._names.index(tile.index) for tile in tiles]
         vector = not narrow or any(tile.lanes for tile in tiles)
-        dots = [not vector and self._is_dot(t) and statement.mode != "max" for t in statement.terms]
+        dots = [not vector and is_dot(t) and statement.mode != "max" for t in statement.terms]
         ways = 1 if over_steps or any(dots) else partial_sums(statement, tiles, self._storage.lanes)
         counts = f"[{ways}]" + "".join(f"[{name}count]" for name in names)
         slot = "".join(f"[{name}slot]" for name in names)
@@ -162,9 +181,6 @@ class LoopPrinter:
             lines.append(f"TOTALS(totals, {counts[3:] or '[1]'}, {fill});")
             result = f"totals{slot or '[0]'}"
         return [*start, *lines, self._store(statement, result)]
-
-    def _is_dot(self, term: Term) -> bool:
-        return is_long(term) and fills_lanes(term.ranges[-1], [term])
 
     def _dot(self, term: Term, total: str) -> Lines:
         """A sum whose own index fills the lanes."""
@@ -259,6 +275,14 @@ class LoopPrinter:
             name = c_function(function).replace("nsm_", "v_")
             texts = [self._splat(each, function != "times") for each in arguments]
         return f"{name}({', '.join(texts)})"
+
+
+def _is_scalar(statement: Statement) -> bool:
+    return not statement.ranges and not any(term.ranges for term in statement.terms)
+
+
+def _total(statement: Statement) -> Scalar:
+    return reduce(partial(call, "+"), (term.body for term in statement.terms))
 
 
 def _indent(lines: Lines) -> Lines:

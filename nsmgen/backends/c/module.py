@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from nsmgen.backends.c.layouts import matrix_layout, plain_layout
 from nsmgen.backends.c.storage import CHUNK
 from nsmgen.backends.c.tasks import is_large, large_work
@@ -18,7 +20,8 @@ from nsmgen.schedule.build import build_schedule
 from nsmgen.schedule.invariants import hoist_invariants
 from nsmgen.schedule.nodes import Schedule
 
-LEAST_MATRIX_WORK = 2048  # multiplications a step, in large products, for the matrix layout
+# Multiplications a step in large products: for the matrix layout at small batches, and at all.
+LEAST_MATRIX_WORK, ALWAYS_MATRIX_WORK = 24_000, 100_000
 # For one number too, the vector code of these is faster than the C library.
 FASTER_AS_VECTORS = {"tanh", "logistic", "softplus", "gaussian"}
 
@@ -81,4 +84,6 @@ def render(model: Model, machine: Machine, dtype: str) -> str:
         "sweep_columns": n_seeds * (n_taps + 4),
     }
     costs |= {"matrix": matrix.cycles} if matrix else {}
-    return render_module("c.py.j2", model, machine, dtype, kernel=kernel, costs=costs, lanes=lanes)
+    matrix_below = 32 if large_work(step.forward) < ALWAYS_MATRIX_WORK else math.inf
+    parts = {"kernel": kernel, "costs": costs, "lanes": lanes, "matrix_below": matrix_below}
+    return render_module("c.py.j2", model, machine, dtype, **parts)

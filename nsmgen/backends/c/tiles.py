@@ -131,6 +131,11 @@ def is_long(term: Term) -> bool:
     return bool(term.ranges) and extent(term.ranges[-1]) >= LONG
 
 
+def is_dot(term: Term) -> bool:
+    """Whether a sum's own index can fill the lanes."""
+    return is_long(term) and fills_lanes(term.ranges[-1], [term])
+
+
 def is_slow(statement: Statement) -> bool:
     return not functions_called((statement,)) <= QUICK
 
@@ -148,6 +153,8 @@ def cost(block: Block, lanes: int = 0, outer: tuple[Range, ...] = ()) -> int:
             counts = {o.index: max(extremes(o.length, nest)[1], 0) for o in nest}
             for tile in tiles:
                 counts[tile.index] = 2 * ceil(tile.extent / lanes)  # bound by loads of weights
+            if lanes and not tiles and is_dot(term):
+                counts[term.ranges[-1].index] = 2 * ceil(extent(term.ranges[-1]) / lanes) + 4
             called = functions_called((replace(item, terms=(term,)),)) - {"times", "where"}
             each = max(len(list(elements(term.body))) - 1, 1) + 12 * len(called)
             total += prod(counts.values()) * each + (4 if lanes else 0)

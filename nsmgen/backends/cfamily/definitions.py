@@ -8,7 +8,7 @@ from nsmgen.model.functions import FUNCTIONS, Function
 
 _ROWS = FUNCTIONS | {
     "times": Function(2, "", "a == 0 || b == 0 ? 0 : a * b"),
-    "regular": Function(2, "", "fabs{f}(b) < NSM_INF && !(fabs{f}(a) < NSM_INF) ? 0 : a"),
+    "regular": Function(2, "", "fabs{f}(a) < NSM_INF || !(fabs{f}(b) < NSM_INF) ? a : 0"),
 }
 
 
