@@ -120,7 +120,7 @@ def test_two_threads_call_one_module_and_keep_their_results(cell):
 
 
 def test_the_memory_that_is_kept_is_bounded(cell):
-    blocks = [cell._empty(40 << 20, np.uint8)[1:] for _ in range(10)]  # never touched
+    blocks = [cell._empty((5 << 20,))[1:] for _ in range(10)]  # never touched
     assert len({block.ctypes.data for block in blocks}) == 10
     del blocks
     gc.collect()
