@@ -19,8 +19,8 @@ PANELS = list(itertools.product(["lstm", "gru"], ["run", "gradient"]))
 
 
 def workload(cell, operation, width, batch):
-    """256 steps, or as few as 8 where those would take long."""
-    steps = min(max(2**28 // (width * width * batch), 8), 256)
+    """128 steps, or as few as 4 where those would take long."""
+    steps = min(max(2**27 // (width * width * batch), 4), 128)
     return Workload(cell, width, operation, batch, steps, inputs=width)
 
 

@@ -1,4 +1,4 @@
-"""The workloads that torch has a built-in layer for, on one thread and on all."""
+"""The workloads that torch has a built-in layer for, on all threads and, if small, on one."""
 
 import numpy as np
 import torch
@@ -39,7 +39,8 @@ def variants(workload, problem):
             named |= {"V_n": slopes[4][-width:]} if cell == "gru" else {}
         return named
 
-    for threads in sorted({1, THREADS}):
+    is_small = workload.batch * width**2 <= 2**20
+    for threads in sorted({1, THREADS}) if is_small else [THREADS]:
         torch.set_num_threads(threads)
         call = run if workload.operation == "run" else gradient
         yield Variant(f"threads={threads}", call, results)

@@ -397,8 +397,8 @@ def _address(array):
 
 
 # Fresh memory costs a page fault for every 4 KB, so large blocks are kept for later calls.
-_LEAST_KEPT, _MOST_KEPT = 128 << 10, 256 << 20  # bytes: of one block, and of all that are spare
-_spare = {}
+_LEAST_KEPT, _MOST_KEPT = 512 << 10, 256 << 20  # bytes: of one block, and of all that are spare
+_spare, _BYTE = {}, np.dtype(np.uint8)
 
 
 class _Loan:
@@ -420,7 +420,6 @@ class _Loan:
 
 
 def _empty(shape, dtype=DTYPE):
-    shape, dtype = shape if type(shape) is tuple else (shape,), np.dtype(dtype)
     size = math.prod(shape) * dtype.itemsize + 64
     if not _LEAST_KEPT <= size <= _MOST_KEPT:
         return np.empty(shape, dtype)
@@ -431,25 +430,30 @@ def _empty(shape, dtype=DTYPE):
     return np.asarray(_Loan(np.empty(size, np.uint8), shape, dtype))
 
 
-def _call(function, begin, end, T, K, cycles, *arrays, packs=False):
+def _call(function, part, T, K, *arrays, packs=False):
     """The arrays are in the order of `Call`, and those left off the end are NULL."""
+    layout, begin, end, cycles = part
     jobs = min(end - begin, 32) if cycles > _THREADED else 1
-    sizes = begin, end, T, K, jobs, _threads() if cycles > _THREADED else 1, packs
+    is_shared = jobs > 1 or (layout == "MATRIX" and cycles > _THREADED)
+    sizes = begin, end, T, K, jobs, _threads() if is_shared else 1, packs
     status = function(_CALL.pack(*sizes, *map(_address, arrays), *(0,) * (18 - len(arrays))))
     if status & _NO_MEMORY:
         raise MemoryError(_OUT_OF_MEMORY)
     return status
 
 
-def _pass(use, part, T, arrays, K=0, backwards=0, absorbing=0):
-    """One pass over some of the batch. `arrays` has the tape in it, or None to make a new one."""
-    layout, begin, end, cycles = part
-    library, arrays = _library(use, layout, absorbing), [*arrays, *[None] * (16 - len(arrays))]
-    function = library.nsm_backward if backwards else library.nsm_forward
-    call = begin, end, T, K, cycles << backwards
-    if use == "VJP" and not backwards:
-        arrays[7] = _empty(library.nsm_tape_size(end - begin, T), np.uint8)
-    return _call(function, *call, *arrays), arrays[7]
+def _forward(use, part, T, *arrays):
+    """Runs part of the batch. The result is its tape, if the use has one."""
+    library = _library(use, part[0], 0)
+    tape = _empty((library.nsm_tape_size(part[2] - part[1], T),), _BYTE) if use == "VJP" else None
+    _call(library.nsm_forward, part, T, 0, *arrays, tape)
+    return tape
+
+
+def _backward(absorbing, part, T, K, *arrays):
+    """The result says if a NaN came out."""
+    library, part = _library("VJP", part[0], absorbing), (*part[:3], 2 * part[3])
+    return _call(library.nsm_backward, part, T, K, *arrays)
 
 
 @functools.cache
@@ -474,9 +478,10 @@ def _parts(use, batch, T):
     split = batch if spare > 1 and spare * _COSTS["narrow"] > 1.4 * _COSTS["wide"] else batch - spare
     if 0 < split < batch:
         _compile_side_by_side(use)
-    wide = math.ceil(split / _GROUP) * T * (_COSTS["wide"] + 2 * (_N_U + _N_Y))
-    parts = ("WIDE", 0, split, wide), ("NARROW", split, batch, spare * T * _COSTS["narrow"])
-    return [part for part in parts if part[1] < part[2]]
+    if split:
+        yield "WIDE", 0, split, math.ceil(split / _GROUP) * T * (_COSTS["wide"] + 2 * (_N_U + _N_Y))
+    if split < batch:
+        yield "NARROW", split, batch, spare * T * _COSTS["narrow"]
 
 
 def _outputs(u, lengths, width):
@@ -492,14 +497,14 @@ def _run(theta, u, state, lengths, use="RUN", width=_N_Y):
     batch, T, _ = u.shape
     outputs = _outputs(u, lengths, width)
     for part in _parts(use, batch, T):
-        _pass(use, part, T, (theta, u, state, *outputs))
+        _forward(use, part, T, theta, u, state, *outputs)
     return outputs[:2]
 
 
 def _step(theta, u, state):
     """One sample of one sequence. Copying a few bytes is quicker than finding their address."""
     result = _StepResult()
-    if _library("RUN", "NARROW").nsm_step(theta.tobytes(), u.tobytes(), state.tobytes(), result):
+    if _library("RUN", "NARROW", 0).nsm_step(theta.tobytes(), u.tobytes(), state.tobytes(), result):
         raise MemoryError(_OUT_OF_MEMORY)
     both = np.frombuffer(result, DTYPE)
     return both[:_N_Y], both[_N_Y:]
@@ -513,23 +518,22 @@ def _vjp(theta, u, state, lengths):
     batch, T, _ = u.shape
     y, last, *ragged = _outputs(u, lengths, _N_Y)
     tapes = {
-        part: _pass("VJP", part, T, (theta, u, state, y, last, *ragged))[1]
+        part: _forward("VJP", part, T, theta, u, state, y, last, *ragged)
         for part in _parts("VJP", batch, T)
     }
 
-    def back(dy, dlast, shapes, wants_du, absorbing=0):
+    def attempt(absorbing, dy, dlast, shapes, wants_du):
         columns, K = _ALL_COLUMNS if shapes is PARAMS else _columns(shapes)
-        columns = np.append(columns, 0 if wants_du else -1)
         du = (_empty if lengths is None else np.zeros)((batch, T, _N_U), DTYPE) if wants_du else None
         dstate = np.empty((batch, _N_STATE), DTYPE)
-        dtheta = _empty(K) if any("MATRIX" in part for part in tapes) else np.zeros(K, DTYPE)
+        dtheta = np.zeros(K, DTYPE)
         for part, tape in tapes.items():
             arrays = theta, *[None] * 4, *ragged, tape, dy, dlast, du, dstate, dtheta, columns
-            if _pass("VJP", part, T, arrays, K, 1, absorbing)[0] and not absorbing:
-                return back(dy, dlast, shapes, wants_du, absorbing=1)
+            if _backward(absorbing, part, T, K, *arrays) and not absorbing:
+                return None
         return _cut(dtheta, shapes), du, dstate
 
-    return y, last, back
+    return y, last, lambda *given: attempt(0, *given) or attempt(1, *given)
 
 
 def _jacobian(theta, u, state, lengths, columns, sensitivity):
@@ -546,7 +550,7 @@ def _jacobian(theta, u, state, lengths, columns, sensitivity):
         carried = sensitivity.copy()
         arrays = theta, u, state, *outputs, *[None] * 6, columns, J, carried
         function = _library(use, "NARROW", absorbing).nsm_jacobian
-        if not _call(function, 0, batch, T, K, batch * T * cycles, *arrays):
+        if not _call(function, ("NARROW", 0, batch, batch * T * cycles), T, K, *arrays):
             break
     return *outputs[:2], J, carried
 
@@ -573,7 +577,7 @@ _GET_A_COMPILER = "Install gcc or clang, or run `pip install ziglang`; or use th
 
 
 @functools.cache
-def _library(use, layout, absorbing=0):
+def _library(use, layout, absorbing):
     """The part of KERNEL_SOURCE for one use."""
     library = _build([f"-D{use}=1", f"-D{layout}=1", f"-DABSORBING={absorbing}"])
     if use == "VJP" and layout != "MATRIX":
@@ -741,11 +745,14 @@ typedef natural bits __attribute__((vector_size(VECTOR_BYTES)));
 #define HIGH_HALVES 1, 3
 #endif
 
+#define PRAGMA(words) _Pragma(#words)
 #ifdef __clang__
-#define UNROLL _Pragma("unroll")
+#define UNROLL PRAGMA(unroll)
+#define UNROLL_BY(count) PRAGMA(unroll count)
 #define ZIP(a, b, order) __builtin_shufflevector(a, b, order)
 #else
-#define UNROLL _Pragma("GCC unroll 16")
+#define UNROLL PRAGMA(GCC unroll 16)
+#define UNROLL_BY(count) PRAGMA(GCC unroll count)
 #define ZIP(a, b, order) __builtin_shuffle(a, b, (mask){order})
 #endif
 
