@@ -143,6 +143,43 @@ def batches():
     return _rates("batch", (1, 3, 7, 8, 12, 16, 31, 32, 33))
 
 
+def wide():
+    """An LSTM with as many inputs as units: its gradient at 8 x 64, and one `step`."""
+    yield "Units", "Gradient", "GFLOP/s", "step"
+    for width in (128, 512, 1280):
+        each = replace(ROWS["lstm64-gradient"], width=width, inputs=width, batch=8, steps=64)
+        module, problem, taken = load(each), make_problem(each), timed(each)
+        state = module.initial_state(problem.params)
+        step = milliseconds(partial(module.step, problem.params, problem.u[0, 0], state))
+        yield width, taken, gradient_flops(each) / taken / 1e6, step
+
+
+def blas():
+    """One square product over 4,096 steps, against NumPy's BLAS with the threads that it has."""
+    yield "Width", "nsmgen", "BLAS", "Ratio"
+    spec = "size n = 1\ninput u[n]\noutput y[n]\ny = W^{yu} u"
+    for width in (256, 1024):
+        module = nsmgen.loads(spec, backend="c", dtype="float32", settings={"n": width})
+        params, u = module.init_params(), np.ones((4096, width), "float32")
+        time.sleep(0.5)  # BLAS's threads spin for a while after a call
+        ours = milliseconds(partial(module.run, params, u))
+        theirs = milliseconds(partial(np.matmul, u, params["W_yu"].T))
+        yield width, ours, theirs, ours / theirs
+
+
+def readout():
+    """The Jacobian by a reservoir's readout, over 4,000 steps. Target: at most three runs."""
+    yield "Units", "run", "jacobian", "Ratio"
+    spec = "size n = 1\ninput u\nstate x[n]\noutput y\n"
+    spec += "x = tanh(W^{xx} x[t-1] + W^{xu} u)\ny = W^{yx} x + W^y"
+    for width in (50, 400):
+        module = nsmgen.loads(spec, backend="c", settings={"n": width})
+        arguments = module.init_params(), np.ones(4000)
+        by_readout = partial(module.jacobian, *arguments, wrt=["W_yx", "W_y"])
+        times = in_turns(partial(module.run, *arguments), by_readout, rounds=11)
+        yield width, *times, times[1] / times[0]
+
+
 def subnormals():
     """An Elman net whose state, or whose adjoint, decays into subnormal numbers and stays there."""
     workload = ROWS["elman32-gradient"]
@@ -263,6 +300,7 @@ SECTIONS = {
     section.__name__.replace("_", "-"): section
     for section in (
         *(step, start, linear, memory, widths, batches, subnormals, compilers),
+        *(wide, blas, readout),
         *(by_hand, build, chains, delays, command, peephole),
     )
 }

@@ -197,3 +197,16 @@ def test_loading_executes_nothing(saved, tmp_path):
     with pytest.raises(nsmgen.UserError, match="damaged"):
         nsmgen.load_model(path)
     assert not marker.exists()
+
+
+def test_a_module_whose_pullback_takes_no_keywords_can_be_fitted(monkeypatch):
+    module = nsmgen.loads("param b = 1\ninput u\noutput y\ny = b u", backend="numpy")
+    vjp = module.vjp
+
+    def as_first_released(*arguments, **options):
+        y, state, pullback = vjp(*arguments, **options)
+        return y, state, lambda dy, dstate=None: pullback(dy, dstate)
+
+    monkeypatch.setattr(module, "vjp", as_first_released)
+    u = np.arange(5.0)
+    assert nsmgen.fit(module, u, 3 * u, method="bfgs").params["b"] == pytest.approx(3)

@@ -239,7 +239,9 @@ class Problem:
         )
         residual, factor = self.loss.whiten(floats(y), batch.y, batch.weight)
         residual = residual if random is None else random.choice([-0.5, 0.5], residual.shape)
-        dparams, _, dstate = pullback(2 * factor * residual)
+        # The pullback of a module from the first release takes no keywords.
+        asked = {"wrt": unknowns.free, "wrt_input": False} if pullback.__kwdefaults__ else {}
+        dparams, _, dstate = pullback(2 * factor * residual, **asked)
         for name, where in unknowns.free.items():
             gradient[where] += floats(dparams[name]).ravel()
         if unknowns.state_places and carried is None:
