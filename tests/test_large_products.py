@@ -16,7 +16,7 @@ from nsmgen.check.reading import read_model
 
 # Two layers, taps, heads, a weight used twice, a constant matrix, a slice and a long delay.
 CELL = (
-    """size n = 37, m = 19
+    """size n = 83, m = 19
 const C[m, m] = ["""
     + ", ".join(str([(i * j % 7 - 3) / 30 for j in range(19)]) for i in range(19))
     + """]
@@ -49,6 +49,7 @@ both = gain y_1 ym"""
 def cell():
     module = nsmgen.loads(CELL, backend="c")
     assert "_SEGMENT(" in module.KERNEL_SOURCE
+    module._MATRIX_BELOW = np.inf
     return module
 
 
@@ -133,17 +134,17 @@ def test_a_tape_goes_back_without_waiting_for_the_garbage_collector(cell):
     gc.disable()
     try:
         del pullback
-        assert max(block.size for block in cell._spare.values()) > 8 * 2000 * 37 * 8
+        assert max(block.size for block in cell._spare.values()) > 8 * 2000 * 83 * 8
     finally:
         gc.enable()
 
 
 def test_a_nan_in_a_branch_not_taken_stays_out_of_a_large_product():
-    spec = "input u[48]\nhidden z[48]\noutput y[48]\nz = W^{zu} u\ny = where(u_1 > 0, z, 0)"
-    module, u = nsmgen.loads(spec, backend="c"), np.ones((2, 48))
+    spec = "input u[160]\nhidden z[160]\noutput y[160]\nz = W^{zu} u\ny = where(u_1 > 0, z, 0)"
+    module, u = nsmgen.loads(spec, backend="c"), np.ones((2, 160))
     u[1, :2] = -1, np.inf
     y, _, pullback = module.vjp(module.init_params(), u)
-    np.testing.assert_array_equal(pullback(np.ones_like(y))[0]["W_zu"], np.ones((48, 48)))
+    np.testing.assert_array_equal(pullback(np.ones_like(y))[0]["W_zu"], np.ones((160, 160)))
 
 
 @pytest.mark.parametrize(("spec", "batch"), [(CELL, 3), (RESERVOIR, 17)], ids=["large", "small"])
