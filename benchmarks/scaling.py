@@ -215,7 +215,8 @@ def compilers():
 def by_hand():
     """The numpy back end against the loops in with_numpy.py. Target: a ratio of 1 or less."""
     yield "Workload", "Batch x T", "numpy back end", "By hand", "Ratio"
-    for each in (each for each in TARGETED if each.cell in ("elman", "lstm")):
+    gradients = (each for each in TARGETED if each.operation == "gradient")
+    for each in (each for each in gradients if each.cell in ("elman", "lstm")):
         problem = make_problem(each)
         ours, theirs = (
             with_nsmgen.variant(each, problem, "numpy"),

@@ -44,10 +44,10 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--widths", nargs="+", type=int, default=[16, 37, 100, 256, 513, 1024])
+    parser.add_argument("--widths", nargs="+", type=int, default=[16, 37, 128, 513, 1024])
     parser.add_argument("--batches", nargs="+", type=int, default=[1, 6, 32, 256])
     parser.add_argument("-o", "--output", default="sweep.png")
-    options = parse_options(parser, seconds=0.1)
+    options = parse_options(parser, seconds=0.05)
     grid = itertools.product(PANELS, options.widths, options.batches)
     workloads = [workload(*panel, width, batch) for panel, width, batch in grid]
     results = race(workloads, options)

@@ -534,6 +534,10 @@ _GIVEN = ["u"]
 _LATE = []  # defined at [t+1]
 _WIDTH = 20  # numbers computed in a step
 
+# NumPy makes a new array for every operation. Once glibc has freed a block this large, it keeps
+# smaller ones for reuse and does not fault them in again, which halves the time of a gradient.
+np.empty(31 << 20, np.uint8)
+
 
 def _edge(T, *leading):
     return {
