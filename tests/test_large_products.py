@@ -5,6 +5,8 @@ The NumPy back end is the reference here, and `tests/fuzz` holds both against an
 
 import gc
 import os
+import platform
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -96,6 +98,22 @@ def test_no_bit_depends_on_the_threads_and_a_forked_child_works(cell, batch, ste
     if not (child := os.fork()):
         os._exit(bits() not in seen)
     assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("compiler", ["clang", "gcc -mno-avx", "gcc -D__AVX512F__"])
+def test_the_matrix_layout_with_other_compilers_and_tiles(compiler, monkeypatch):
+    """The last has AVX-512's vectors and tiles, in whatever instructions the machine has."""
+    if not shutil.which(compiler.split()[0]) or platform.machine() != "x86_64":
+        pytest.skip(f"{compiler} is not available")
+    monkeypatch.setenv("CC", compiler)
+    module, reference = (nsmgen.loads(CELL, backend=backend) for backend in ("c", "numpy"))
+    params = module.init_params()
+    for batch in 1, 2, 3, 7, 13:
+        u = np.random.default_rng(batch).normal(size=(batch, 30, 19))
+        pairs = zip(results(module, params, u), results(reference, params, u), strict=True)
+        for got, want in pairs:
+            np.testing.assert_allclose(got, want, rtol=1e-9, atol=1e-9)
 
 
 def test_a_weight_that_is_changed_in_place_is_seen_but_not_by_an_earlier_pullback(cell):

@@ -430,12 +430,11 @@ def _empty(shape, dtype=DTYPE):
     return np.asarray(_Loan(np.empty(size, np.uint8), shape, dtype))
 
 
-def _call(function, part, T, K, *arrays, packs=False):
+def _call(function, part, T, K, *arrays, threads=None, packs=False):
     """The arrays are in the order of `Call`, and those left off the end are NULL."""
-    layout, begin, end, cycles = part
+    _, begin, end, cycles = part
     jobs = min(end - begin, 32) if cycles > _THREADED else 1
-    is_shared = jobs > 1 or (layout == "MATRIX" and cycles > _THREADED)
-    sizes = begin, end, T, K, jobs, _threads() if is_shared else 1, packs
+    sizes = begin, end, T, K, jobs, threads or (_threads() if jobs > 1 else 1), packs
     status = function(_CALL.pack(*sizes, *map(_address, arrays), *(0,) * (18 - len(arrays))))
     if status & _NO_MEMORY:
         raise MemoryError(_OUT_OF_MEMORY)

@@ -90,6 +90,7 @@ def _with_parts_named(machine: Machine, invariant: set[Array]) -> Iterator[State
     """The step, in which each large invariant part of another statement is a temporary."""
     forward = machine.step.forward
     taken = {a.name for a in (*arrays_read(forward), *arrays_written(forward), *machine.parameters)}
+    taken |= machine.traced.keys()
     named: dict[tuple[Scalar, tuple[Range, ...]], Element] = {}
     new: list[Statement] = []
 
