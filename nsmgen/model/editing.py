@@ -4,7 +4,21 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import chain, count
 
-from nsmgen.model.nodes import Expression, Model, Read, Softmax, Sum, map_children, walk
+from nsmgen.model.nodes import (
+    Binder,
+    Expression,
+    Index,
+    Interpolate,
+    Inverse,
+    LogDeterminant,
+    Model,
+    Pick,
+    Read,
+    Softmax,
+    bound_ranges,
+    map_children,
+    walk,
+)
 from nsmgen.model.whole import Whole
 from nsmgen.support.recursion import recursive
 
@@ -25,12 +39,14 @@ def indices_and_sizes(node: Expression) -> set[str]:
     """Every name in the subscripts, delays and ranges."""
     wholes: list[Whole] = []
     for part in walk(node):
-        if isinstance(part, Read):
-            wholes += [*part.subscripts, part.delay]
-        if isinstance(part, Sum | Softmax):
-            wholes += [part.over.first, part.over.last]
-        if isinstance(part, Softmax):
-            wholes.append(part.at)
+        wholes += [end for over in bound_ranges(part) for end in (over.first, over.last)]
+        match part:
+            case Read(_, subscripts, delay):
+                wholes += [*subscripts, delay]
+            case Index(at) | Softmax(_, _, at):
+                wholes.append(at)
+            case Inverse():
+                wholes += part.at
     return {name for whole in wholes for name in whole.names}
 
 
@@ -46,11 +62,22 @@ def substitute(node: Expression, values: Mapping[str, Whole], taken: frozenset[s
         case Read(_, subscripts, delay):
             moved = tuple(each.substitute(values) for each in subscripts)
             return replace(node, subscripts=moved, delay=delay.substitute(values))
-        case Sum(over, body) | Softmax(over, body):
-            index = fresh_index(over.index, taken)
-            body = substitute(body, {**values, over.index: Whole.of(index)}, taken | {index})
-            over = replace(over.substitute(values), index=index)
-            if isinstance(node, Softmax):
-                return Softmax(over, body, node.at.substitute(values))
-            return Sum(over, body)
-    return map_children(node, lambda child: substitute(child, values, taken))
+        case Index(value):
+            return Index(value.substitute(values))
+        case Softmax():
+            node = replace(node, at=node.at.substitute(values))
+        case Inverse(at=(row, column)):
+            node = replace(node, at=(row.substitute(values), column.substitute(values)))
+        case Pick() | Interpolate():
+            node = replace(node, at=substitute(node.at, values, taken))
+    if not isinstance(node, Binder):
+        return map_children(node, lambda child: substitute(child, values, taken))
+    inner, ranges = dict(values), []
+    for over in bound_ranges(node):
+        index = fresh_index(over.index, taken)
+        ranges.append(replace(over.substitute(values), index=index))
+        inner[over.index], taken = Whole.of(index), taken | {index}
+    body = substitute(node.body, inner, taken)
+    if isinstance(node, Inverse | LogDeterminant):
+        return replace(node, rows=ranges[0], columns=ranges[1], body=body)
+    return replace(node, over=ranges[0], body=body)

@@ -71,7 +71,7 @@ BUILT_INS = {
     "pi": Function(0, "np.pi"),  # a number
 }
 ALIASES = {"sigmoid": "logistic"}
-COMPARISONS = ("<", "<=", ">", ">=")
+COMPARISONS = ("<", "<=", ">", ">=", "==")
 OPERATORS = {
     "-": Function(1, "-{a}", formula="-a"),
     "/": Function(2, "{a} / {b}", formula="a/b", rewrite=("a", "y*b")),

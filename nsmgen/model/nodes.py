@@ -100,7 +100,75 @@ class Softmax:
     at: Whole
 
 
-Expression = Number | Read | Add | Product | Call | Apply | Argument | Sum | Softmax
+@dataclass(frozen=True)
+class Index:
+    """An index, or a whole-number expression in indices and sizes, used as a number."""
+
+    value: Whole
+
+
+@nested
+@dataclass(frozen=True)
+class Reduce:
+    """A reduction other than the sum. At a tie, the first element gets the gradient."""
+
+    kind: Literal["max", "min", "prod", "mean", "logsumexp"]
+    over: Range
+    body: Expression
+
+
+@nested
+@dataclass(frozen=True)
+class Pick:
+    """`body` where the index has the value of `at`: a whole number, which has no derivative.
+
+    The range names no index. Outside it the nearest end is taken.
+    """
+
+    over: Range
+    body: Expression
+    at: Expression
+
+
+@nested
+@dataclass(frozen=True)
+class Interpolate:
+    """The value at `at` of the broken line through the points (`knots`, `body`), or its slope.
+
+    The range names no index. With no `knots` the index itself serves, as it does for a delay.
+    The end values are held, and at a knot the slope is that of the piece to its right.
+    """
+
+    over: Range
+    body: Expression
+    at: Expression
+    knots: str | None = None  # a constant vector that increases, counted from the range's start
+    slope: bool = False
+
+
+@nested
+@dataclass(frozen=True)
+class Inverse:
+    """Element `at` of the inverse of the matrix that `body` gives as both indices run from 1."""
+
+    rows: Range
+    columns: Range
+    body: Expression
+    at: tuple[Whole, Whole]
+
+
+@nested
+@dataclass(frozen=True)
+class LogDeterminant:
+    """The logarithm of the size of the determinant, of a matrix given as for `Inverse`."""
+
+    rows: Range
+    columns: Range
+    body: Expression
+
+
+Binder = Sum | Softmax | Reduce | Pick | Interpolate | Inverse | LogDeterminant
+Expression = Number | Read | Index | Add | Product | Call | Apply | Argument | Binder
 
 
 @dataclass(frozen=True)
@@ -153,6 +221,7 @@ class Signal:
     role: Literal["input", "output", "state", "hidden", "stage", "started"]
     ahead: bool = False  # defined at [t+1], or by a differential equation
     measures: str | None = None
+    symbols: tuple[Whole, Whole] | None = None  # the least and the greatest value of a symbol
 
 
 @dataclass(frozen=True)
@@ -160,6 +229,7 @@ class Definition:
     name: str
     arguments: tuple[str, ...]
     body: Expression
+    derivative: Expression | None = None  # of a function of one argument, if the spec gives it
 
 
 @dataclass(frozen=True)
@@ -190,6 +260,18 @@ class Init:
 
 
 @dataclass(frozen=True)
+class System:
+    """The `unknowns` take the values that make every element of the `residuals` 0.
+
+    Both are signals with ordinary equations. Those of the unknowns give the values from which
+    Newton's method starts. Systems that need each other within a step are solved as one.
+    """
+
+    unknowns: tuple[str, ...]
+    residuals: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Integration:
     method: Literal["euler", "heun", "rk4"]
     step: Expression  # of numbers, constants and scalar parameters
@@ -215,6 +297,7 @@ class Model:
     equations: tuple[Equation, ...]
     inits: tuple[Init, ...]
     integration: Integration | None = None
+    systems: tuple[System, ...] = ()
     source: str = field(default="", compare=False, repr=False)  # spans point into this
     settings: tuple[tuple[str, str], ...] = field(default=(), compare=False)  # already applied
     warnings: tuple[Mistake, ...] = field(default=(), compare=False, repr=False)
@@ -235,9 +318,16 @@ def children(expression: Expression) -> tuple[Expression, ...]:
     match expression:
         case Add(parts) | Product(parts) | Call(_, parts) | Apply(_, parts):
             return parts
-        case Sum(_, body) | Softmax(_, body):
-            return (body,)
-    return ()
+        case Pick(_, body, at) | Interpolate(_, body, at):
+            return body, at
+    return (expression.body,) if isinstance(expression, Binder) else ()
+
+
+def bound_ranges(expression: Expression) -> tuple[Range, ...]:
+    """The ranges that the expression puts around its body."""
+    if isinstance(expression, Inverse | LogDeterminant):
+        return expression.rows, expression.columns
+    return (expression.over,) if isinstance(expression, Binder) else ()
 
 
 def walk(expression: Expression) -> Iterator[Expression]:
@@ -255,8 +345,10 @@ def map_children(expression: Expression, change: Callable[[Expression], Expressi
             return type(expression)(tuple(map(change, parts)))
         case Call(_, parts) | Apply(_, parts):
             return replace(expression, arguments=tuple(map(change, parts)))
-        case Sum(_, body) | Softmax(_, body):
-            return replace(expression, body=change(body))
+        case Pick(_, body, at) | Interpolate(_, body, at):
+            return replace(expression, body=change(body), at=change(at))
+    if isinstance(expression, Binder):
+        return replace(expression, body=change(expression.body))
     return expression
 
 
@@ -269,7 +361,8 @@ def reads(
         node, ranges = waiting.pop()
         if isinstance(node, Read):
             yield node, ranges
-        elif isinstance(node, Sum | Softmax):
-            waiting.append((node.body, (*ranges, node.over)))
+        elif isinstance(node, Binder):
+            waiting += [(at, ranges) for at in children(node)[1:]]
+            waiting.append((node.body, (*ranges, *bound_ranges(node))))
         else:
             waiting += [(child, ranges) for child in reversed(children(node))]
