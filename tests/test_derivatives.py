@@ -79,6 +79,8 @@ def test_linearize_matches_differences(cell):
 def test_the_slope_of_every_built_in(backend, batch):
     calls = [f"{name}(a)" for name, row in BUILT_INS.items() if row.arity == 1]
     calls += [
+        "atan2(a, b)",
+        "mod(a, b)",
         "min(a, b)",
         "max(a, b)",
         "clip(a, 0.5, b)",
@@ -90,7 +92,7 @@ def test_the_slope_of_every_built_in(backend, batch):
     equations = "".join(f"y{k} = {call}\n" for k, call in enumerate(calls))
     m = nsmgen.loads(f"input a[3], b[3]\noutput {', '.join(names)}\n{equations}", backend=backend)
     random = np.random.default_rng(3)
-    u = random.uniform(0.2, 1.2, (batch, 4, 6))
+    u = random.uniform(0.1, 0.9, (batch, 4, 6))
     du = random.normal(size=u.shape)
     y, _, pullback = m.vjp({}, u)
     change = (m.vjp({}, u + 1e-6 * du)[0] - m.vjp({}, u - 1e-6 * du)[0]) / 2e-6

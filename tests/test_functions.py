@@ -34,6 +34,22 @@ KNOWN_VALUES = {
     "sign": ("-2", -1),
     "min": ("3, 2", 2),
     "max": ("2, 3", 3),
+    "erf": ("1", 0.8427007929),
+    "silu": ("2", 1.7615941560),
+    "gelu": ("1", 0.8413447461),
+    "elu": ("-1", -0.6321205588),
+    "expm1": ("1", 1.7182818285),
+    "log1p": ("1", 0.6931471806),
+    "log10": ("2", 0.3010299957),
+    "asin": ("0.5", 0.5235987756),
+    "acos": ("0.5", 1.0471975512),
+    "atan2": ("1, -1", 2.3561944902),
+    "asinh": ("1", 0.8813735870),
+    "atanh": ("0.5", 0.5493061443),
+    "floor": ("-1.5", -2),
+    "round": ("2.5", 2),
+    "mod": ("-1, 3", 2),
+    "heaviside": ("0", 0),
 }
 
 
@@ -49,7 +65,7 @@ def test_every_function_has_its_known_value(backend, batch):
 
 
 def test_the_checked_in_derivatives_are_what_sympy_derives():
-    rows = [row for row in FUNCTIONS.values() if row.formula]
+    rows = [row for row in FUNCTIONS.values() if row.formula and not row.slopes]
     derived = {derivatives.key_of(row): derivatives.derive(row) for row in rows}
     if os.environ.get("NSMGEN_UPDATE"):
         lines = [f"  {json.dumps(key)}: {json.dumps(trees)}" for key, trees in derived.items()]
@@ -60,15 +76,15 @@ def test_the_checked_in_derivatives_are_what_sympy_derives():
 
 @pytest.mark.parametrize("batch", [1, 16])
 def test_a_new_row_is_all_that_a_new_function_needs(backend, batch, monkeypatch):
-    row = Function(1, "np.arcsinh({a})", "asinh{f}(a)", "asinh(a)")
+    row = Function(1, "np.exp2({a})", "exp2{f}(a)", "2**a")
     for table in FUNCTIONS, definitions._ROWS:
-        monkeypatch.setitem(table, "asinh", row)
-    monkeypatch.setitem(expression.TEMPLATES, "asinh", row.numpy)
+        monkeypatch.setitem(table, "exp2", row)
+    monkeypatch.setitem(expression.TEMPLATES, "exp2", row.numpy)
     model = read_model("input u[3]\noutput y[3]\ny = tanh(u)")
     (equation,) = model.equations
-    equation = replace(equation, body=replace(equation.body, function="asinh"))
+    equation = replace(equation, body=replace(equation.body, function="exp2"))
     module = load_from_model(replace(model, equations=(equation,)), backend)
     u = np.random.default_rng(0).normal(size=(batch, 5, 3))
     y, _, pullback = module.vjp({}, u)
-    np.testing.assert_allclose(y, np.arcsinh(u))
-    np.testing.assert_allclose(pullback(np.ones_like(y))[1], 1 / np.sqrt(1 + u**2))
+    np.testing.assert_allclose(y, 2**u)
+    np.testing.assert_allclose(pullback(np.ones_like(y))[1], np.log(2) * 2**u)

@@ -12,7 +12,9 @@ from nsmgen.backends.cfamily.scalar import c_arguments
 from nsmgen.backends.names import Names
 from nsmgen.backends.numpy.expression import python_number
 from nsmgen.backends.numpy.function import function_body, python_names
-from nsmgen.model.nodes import Model
+from nsmgen.model.editing import bodies
+from nsmgen.model.functions import FUNCTIONS
+from nsmgen.model.nodes import Call, Model, walk
 from nsmgen.program.nodes import Array, Block, Element, Machine, arrays_read, arrays_written
 from nsmgen.schedule.nodes import Stage
 from nsmgen.schedule.readout import find_readout
@@ -69,10 +71,16 @@ def render_module(template: str, model: Model, machine: Machine, dtype: str, **m
             state_entries=list(_state_entries(machine)),
             pasts={past.name: past.shape for past in pasts},
             start=start_bodies,
+            helpers=_helpers(model),
             readout=_readout(machine),
             start_reads=[a.name for a in arrays_read(start.forward) if a.kind == "parameter"],
         )
     )
+
+
+def _helpers(model: Model) -> list[str]:
+    called = {n.function for body in bodies(model) for n in walk(body) if isinstance(n, Call)}
+    return sorted({FUNCTIONS[name].helpers for name in called & FUNCTIONS.keys()} - {""})
 
 
 def _shapes(signals: dict[str, Element]) -> dict[str, tuple[int, ...]]:

@@ -19,6 +19,7 @@ from nsmgen.check.known import (
 from nsmgen.check.references import register_weight
 from nsmgen.check.scope import MOST_AXES, MOST_NUMBERS, NOUNS, AlreadyReported, Scope, shape_text
 from nsmgen.check.settings import Settings
+from nsmgen.check.symbols import symbol_range
 from nsmgen.check.unknown import similar
 from nsmgen.check.wholes import manageable, read_whole
 from nsmgen.model.nodes import (
@@ -26,10 +27,12 @@ from nsmgen.model.nodes import (
     Call,
     Constant,
     Definition,
+    Expression,
     Parameter,
     Shape,
     Signal,
     Size,
+    map_children,
     reads,
 )
 from nsmgen.model.whole import Whole
@@ -51,10 +54,13 @@ def declare(
             _check_form(scope, each)
             node = each.name
             name = weight_text(node.name, node.superscripts) if node.superscripts else node.name
+            name += "'" * node.primes
             if unique.setdefault(name, each) is not each:
                 raise _twice(scope, each, unique[name])
-            if not node.superscripts:
+            if not (node.superscripts or node.primes):
                 scope.spans[name] = node.span
+
+    derivatives = [unique.pop(name) for name in list(unique) if name.endswith("'")]
 
     def of_kind(*kinds: str) -> dict[str, Declaration]:
         return {name: each for name, each in unique.items() if each.kind in kinds}
@@ -73,6 +79,9 @@ def declare(
     for each in _in_dependency_order(scope, of_kind("const", "def")):
         with scope.attempt():
             (_constant if each.kind == "const" else _definition)(scope, each, settings)
+    for each in derivatives:
+        with scope.attempt():
+            _derivative(scope, each, settings, is_defined=each.name.name in of_kind("def"))
     return parameters
 
 
@@ -117,6 +126,8 @@ def _check_form(scope: Scope, declaration: Declaration) -> None:
         raise Refusal(
             f"{name} is {noun}, and only a parameter has bounds", declaration.bounds.span, hint
         )
+    if kind != "input":
+        symbol_range(scope, declaration)
     if declaration.measures and kind != "input":
         raise Refusal("only an input can measure an output", declaration.measures.span)
     if declaration.shape and kind == "size":
@@ -231,7 +242,8 @@ def _signal(scope: Scope, declaration: Declaration) -> None:
             raise Refusal(message, declaration.shape.span, hint)
         shape = expected
     role = cast(Role, declaration.kind)
-    scope.signals[name] = Signal(name, shape, role, measures=measured.name if measured else None)
+    measures, symbols = measured.name if measured else None, symbol_range(scope, declaration)
+    scope.signals[name] = Signal(name, shape, role, measures=measures, symbols=symbols)
 
 
 def _parameter(scope: Scope, declaration: Declaration) -> None:
@@ -276,6 +288,32 @@ def _constant(scope: Scope, declaration: Declaration, settings: Settings) -> Non
     plain = isinstance(tree.unbracketed(number), tree.Numeral) or name in settings
     values = (settings.number(name) if name in settings else value,)
     scope.constants[name] = Constant(name, (), values, None if plain else expression)
+
+
+def _derivative(
+    scope: Scope, declaration: Declaration, settings: Settings, is_defined: bool
+) -> None:
+    """A setting that swaps the function swaps its derivative with it."""
+    head, node, name = declaration.name, declaration.value, declaration.name.name
+    assert node and head.arguments
+    if not is_defined:
+        hint = f"add `def {name}(a) = ...`"
+        raise Refusal(f"{name} has a derivative, but is not defined", head.span, hint)
+    if not (definition := scope.definitions.get(name)):
+        raise AlreadyReported
+    own, *others = map(tree.bare_name, head.arguments.items)
+    if not own or others or definition.arguments[1:]:
+        hint = f"write `def {name}(a) = ...` and `def {name}'(a) = ...`"
+        raise Refusal("only a function of one argument can be given a derivative", head.span, hint)
+    body = scalar_expression(scope, node, "def", (own,))
+    check_expansion(scope, body, node.span)
+
+    def renamed(part: Expression) -> Expression:
+        is_own = isinstance(part, Argument)
+        return Argument(definition.arguments[0]) if is_own else map_children(part, renamed)
+
+    if name not in settings:
+        scope.definitions[name] = replace(definition, derivative=renamed(body))
 
 
 def _definition(scope: Scope, declaration: Declaration, settings: Settings) -> None:

@@ -215,6 +215,7 @@ def _sides(
         indices.subscript(node, Axis(size, signal.name, head_span(scope, left), "signal"))
         for node, size in zip(nodes, signal.shape, strict=False)
     )
+    reader.is_whole_array = bool(signal.shape) and not nodes
     value = reader.value(statement.right)
     ranges = tuple(map(indices.settle, bound))
     if nodes:

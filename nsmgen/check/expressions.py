@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal, cast
+from typing import Any, Literal, cast
 
 from nsmgen.check.indices import Axis, Indices
 from nsmgen.check.powers import base_and_exponent, looks_transposed
 from nsmgen.check.references import declared_value, delay_of, head_span, shape_of, weight_value
 from nsmgen.check.scope import NOUNS, AlreadyReported, Scope, counted, shape_text
+from nsmgen.check.symbols import is_symbol, picked
+from nsmgen.check.tables import FORMS
 from nsmgen.check.unknown import undeclared
 from nsmgen.check.values import (
     Operation,
@@ -21,8 +23,19 @@ from nsmgen.check.values import (
     scalar,
 )
 from nsmgen.model.functions import ALIASES, BUILT_INS
-from nsmgen.model.nodes import Add, Apply, Argument, Call, Expression, Number, Softmax, Sum
-from nsmgen.model.whole import ONE, Range
+from nsmgen.model.nodes import (
+    Add,
+    Apply,
+    Argument,
+    Call,
+    Expression,
+    Index,
+    Number,
+    Reduce,
+    Softmax,
+    Sum,
+)
+from nsmgen.model.whole import ONE, Range, Whole
 from nsmgen.support.errors import Span
 from nsmgen.support.recursion import recursive
 from nsmgen.syntax import tree
@@ -61,6 +74,8 @@ class Reader:
     indices: Indices
     place: Place
     arguments: Sequence[str] = ()
+    is_whole_array: bool = False  # the left-hand side is an array with no subscripts
+    outside_element: int = 0  # how many of the bound indices lie outside an enclosing `(...)_i`
 
     @recursive
     def value(self, node: tree.Node) -> Value:
@@ -70,6 +85,8 @@ class Reader:
                 value = scalar(Number(number), span)
                 is_bold = span.start in scope.spec.bold_ones
                 return replace(value, bold_one=span) if is_bold else value
+            case tree.Name() | tree.Element() if any(is_symbol(scope, s) for s in node.subscripts):
+                return picked(self, node)
             case tree.Name():
                 return self.name(node)
             case tree.Brackets(span, _, (inside,)):
@@ -118,10 +135,12 @@ class Reader:
         if node.arguments and name in scope.function_forms:
             node = self.function_form(node, node.arguments)
         kind = "param" if node.superscripts else scope.kind(node.name)
+        if not kind and (index := self.indices.find(name)):
+            if not tree.bare_name(node):
+                hint = f"an index is one number; for a product, write {name} * (...)"
+                raise Refusal(f"nothing can be attached to the index {name}", node.span, hint)
+            return scalar(Index(Whole.of(index.name)), node.span)
         if not kind and name not in BUILT_IN_NAMES:
-            if self.indices.find(name):
-                hint = "to use its values, declare them as an array: const c[3] = [1, 2, 3]"
-                raise Refusal(f"the index {name} is not a value", node.span, hint)
             raise undeclared(scope, node)
         if node.primes:
             hint = (
@@ -141,6 +160,8 @@ class Reader:
         value = (weight_value if node.superscripts else declared_value)(self.indices, node)
         if self.place in ("def", "step") and (value.shape or node.subscripts):
             raise Refusal(f"{name} is an array, so it cannot be used here", node.span, rule)
+        if is_symbol(scope, node):  # its gradient is 0
+            return elementwise(scope, partial(Call, "detach"), [value], node.span)
         return value
 
     def function_form(self, node: tree.Name, arguments: tree.Brackets) -> tree.Name:
@@ -217,6 +238,11 @@ class Reader:
             arguments = scope.definitions[name].arguments
             self.check_count(node, len(arguments), f"{name}({', '.join(arguments)})")
             return self.function(partial(Apply, name), self.values(items), node.span)
+        if name in FORMS:
+            return FORMS[name](self, node, items)
+        if name == "detach":
+            self.check_count(node, 1, "detach(a)")
+            return elementwise(scope, _detached, self.values(items), node.span)
         if name == "softmax":
             self.check_count(node, 1, "softmax(z)")
             return self.softmax(self.value(items[0]), node.span)
@@ -284,7 +310,8 @@ class Reader:
         return self.function(partial(Call, "^"), operands, node.span)
 
     def element(self, node: tree.Element) -> Value:
-        value, written = self.value(node.base), self.scope.quote(node.base.span)
+        inside = replace(self, outside_element=len(self.indices.bound))
+        value, written = inside.value(node.base), self.scope.quote(node.base.span)
         if len(node.subscripts) != len(value.shape):
             count = counted(len(node.subscripts), "subscript")
             message = f"{written} is {shape_text(value.shape)}, but has {count} here"
@@ -301,26 +328,50 @@ class Reader:
     def reduction(self, node: tree.Summation | tree.SoftmaxOver) -> Value:
         if self.place not in ("equation", "init"):
             raise Refusal("a sum can stand only in an equation or an `init`", node.loop.span)
-        over, body = self.bound(node.loop, node.body)
+        is_free = isinstance(node, tree.SoftmaxOver) and self.stays_free(node.loop)
+        over, body = self.bound(node.loop, node.body, is_free)
         result = replace(body, span=node.span, weight=None, signal=None)
         if isinstance(node, tree.Summation):
-            return replace(result, at=lambda at: Sum(over, body.spread(at)))
+            make = Sum if node.kind == "sum" else partial(Reduce, cast(Any, node.kind))
+            return replace(result, at=lambda at: make(over, body.spread(at)))
         if body.shape or over.first != ONE or self.indices.within(over.last):
             hint = "write softmax_j(a_j), where j runs from 1 to a size"
             raise Refusal("softmax takes a whole vector", node.span, hint)
+        if is_free:
+            axis = Axis(over.last, "the softmax", node.span, "array")
+            own = self.indices.subscript(node.loop.index, axis)
+            return replace(result, at=lambda _: Softmax(over, body.spread(()), own))
         return replace(
             result, shape=(over.last,), at=lambda at: Softmax(over, body.spread(()), at[0])
         )
 
-    def bound(self, loop: tree.Loop, body: tree.Node) -> tuple[Range, Value]:
+    def stays_free(self, loop: tree.Loop) -> bool:
+        """Whether `softmax_j(...)` is its own element j. Where a vector can stand, it is one."""
+        outer = self.indices.find(loop.index.name)
+        if not outer or self.is_whole_array or outer in self.indices.bound[: self.outside_element]:
+            return False
+        if outer.limits and not loop.limits:
+            letter = outer.letter
+            message = f"this softmax could run over all of its axis, or over the range of {letter}"
+            hint = f"write its range, as in softmax_{{{letter}=1}}^{{n}}(...)"
+            raise Refusal(message, loop.span, hint, outer.span)
+        return True
+
+    def bound(self, loop: tree.Loop, body: tree.Node, is_free: bool = False) -> tuple[Range, Value]:
         limits = self.indices.limits(loop)
-        index = self.indices.bind(loop.index, summed=True)
+        index = self.indices.bind(loop.index, summed=True, may_hide=is_free)
         index.limits, index.tap = limits, bool(limits) and _is_in_a_time(index.letter, body)
         try:
             value = self.value(body)
         finally:
             self.indices.bound.pop()
         return self.indices.settle(index), value
+
+
+def _detached(arguments: tuple[Expression, ...]) -> Expression:
+    (inside,) = arguments
+    is_already = isinstance(inside, Call) and inside.function == "detach"
+    return inside if is_already else Call("detach", arguments)
 
 
 @recursive

@@ -82,13 +82,16 @@ class Indices:
                 raise PastLimit("this range goes past 2^31, which is the limit", loop.span)
         return first, last
 
-    def bind(self, node: tree.Name, summed: bool) -> Index:
+    def bind(self, node: tree.Name, summed: bool, may_hide: bool = False) -> Index:
         letter = node.name
         if letter == "t":
             hint = "sum over delays with a tap: sum_{d=0}^{n} W^{yu}_d u[t-d]"
             raise Refusal("t is the time, so it cannot be an index", node.span, hint)
         if self.scope.kind(letter) == "size":
             message = f"{letter} is a size, so it cannot be an index"
+            raise Refusal(message, node.span, "use another letter for one of them")
+        if letter in self.scope.signals and self.scope.signals[letter].symbols:
+            message = f"{letter} is a symbol, so it cannot be an index"
             raise Refusal(message, node.span, "use another letter for one of them")
         if not is_letter(letter):
             raise Refusal(f"an index is one letter, and {letter} is not", node.span)
@@ -97,7 +100,7 @@ class Indices:
             key = (letter, len(self.bound))
             name = self._renamed[key] = self._renamed.get(key) or self._free_letter()
             self._taken.add(name)
-        if outer and not outer.summed:
+        if outer and not (outer.summed or may_hide):
             message = f"this sum's {letter} hides the {letter} of the left-hand side"
             self.scope.warn(message, node.span, "use another letter for the sum")
         self.bound.append(Index(letter, name, node.span, summed))
@@ -110,6 +113,11 @@ class Indices:
             self._invented.append(self._free_letter())
         yield tuple(map(Whole.of, self._invented[len(self._invented) - number :]))
         del self._invented[len(self._invented) - number :]
+
+    def reserve(self) -> str:
+        """A letter that nothing else in the statement will get."""
+        self._taken.add(letter := self._free_letter())
+        return letter
 
     def _free_letter(self) -> str:
         return next(

@@ -7,6 +7,7 @@ in `derived.json`, under the formula. A new or changed formula is not there, and
 
 from __future__ import annotations
 
+import ast
 import json
 from functools import cache
 from pathlib import Path
@@ -17,6 +18,8 @@ from nsmgen.model.nodes import Add, Argument, Call, Expression, Number, Product
 
 DERIVED = Path(__file__).with_name("derived.json")
 
+_OPERATORS = {ast.Add: "+", ast.Mult: "*", ast.Div: "/", ast.Lt: "<"}
+
 Tree = Any  # a name, a number, or a list of a function's name and its arguments
 
 
@@ -24,6 +27,8 @@ Tree = Any  # a name, a number, or a list of a function's name and its arguments
 def partials(function: str) -> tuple[Expression, ...]:
     """The derivative by each argument, in terms of the arguments `a`, `b` and the result `y`."""
     row = FUNCTIONS[function]
+    if row.slopes:
+        return tuple(_expression(_written(ast.parse(s, mode="eval").body)) for s in row.slopes)
     if not row.formula:
         raise KeyError(f"{function} has no formula, and is differentiated as what it becomes")
     return tuple(map(_expression, _already_derived().get(key_of(row)) or derive(row)))
@@ -88,6 +93,24 @@ def _tree(expression: Any) -> Tree:
     if name not in FUNCTIONS:
         raise NotImplementedError(f"SymPy's derivative has {name} in it, which is not a built-in")
     return call(name, *expression.args)
+
+
+def _written(node: ast.expr) -> Tree:
+    """One of a row's `slopes`, with its operations in the written order."""
+    match node:
+        case ast.Name(name):
+            return name
+        case ast.Constant(int(value) | float(value)):
+            return float(value)
+        case ast.UnaryOp(ast.USub(), operand):
+            return ["-", _written(operand)]
+        case ast.BinOp(left, ast.Sub(), right):
+            return ["+", _written(left), ["-", _written(right)]]
+        case ast.BinOp(left, operator, right) | ast.Compare(left, [operator], [right]):
+            return [_OPERATORS[type(operator)], _written(left), _written(right)]
+        case ast.Call(ast.Name(function), arguments):
+            return [function, *map(_written, arguments)]
+    raise NotImplementedError(f"{ast.unparse(node)} cannot be part of a derivative")
 
 
 def _expression(tree: Tree) -> Expression:

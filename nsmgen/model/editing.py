@@ -28,6 +28,15 @@ def declared_names(model: Model) -> set[str]:
     return {each.name for kind in declared for each in kind}
 
 
+def bodies(model: Model) -> list[Expression]:
+    """Every expression that a module of the Model may have to compute."""
+    found = [
+        each.body for kind in (model.equations, model.inits, model.definitions) for each in kind
+    ]
+    found += [each.derivative for each in model.definitions if each.derivative]
+    return found + ([model.integration.step] if model.integration else [])
+
+
 def unused_name(model: Model, name: str) -> str:
     taken = declared_names(model)
     while name in taken:
@@ -48,6 +57,21 @@ def indices_and_sizes(node: Expression) -> set[str]:
             case Inverse():
                 wholes += part.at
     return {name for whole in wholes for name in whole.names}
+
+
+def hidden_index(stem: str, body: Expression, declared: Collection[str]) -> str:
+    """A name for an index that no spec writes. It depends on the body alone, so it reads back."""
+    inner = {over.index for part in walk(body) for over in bound_ranges(part)}
+    while stem in inner or stem in declared:
+        stem += "s"
+    return stem
+
+
+def shifted(node: Expression, delay: Whole, signals: Collection[str]) -> Expression:
+    """The expression's value `delay` steps earlier."""
+    if isinstance(node, Read) and node.name in signals:
+        return replace(node, delay=node.delay + delay)
+    return map_children(node, lambda child: shifted(child, delay, signals))
 
 
 def fresh_index(wish: str, taken: Collection[str]) -> str:

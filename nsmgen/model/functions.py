@@ -1,6 +1,8 @@
 """The table of built-in functions and operators. Adding a function is adding a row."""
 
+import math
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -14,6 +16,8 @@ class Function:
     singular  Whether the derivative can be infinite or NaN where the value is finite. It then
               counts as 0 there.
     cuda      The expression in CUDA, where it is not the same as in C.
+    slopes    The derivative by each argument, in Python, where SymPy's would lose digits.
+    helpers   Python definitions that the NumPy text needs, which then go into the module.
     """
 
     arity: int
@@ -23,7 +27,18 @@ class Function:
     rewrite: tuple[str, str] | None = None
     singular: bool = False
     cuda: str = ""
+    slopes: tuple[str, ...] = ()
+    helpers: str = ""
 
+
+_ERROR_FUNCTION = '''\
+def _erf(a, out=None):
+    """NumPy has no error function, so Python's is applied to each element."""
+    return np.positive(np.vectorize(math.erf, [DTYPE])(a), out=out)
+
+
+def _gelu(a, out=None):
+    return np.multiply(a, np.vectorize(math.erfc, [DTYPE])(a * -math.sqrt(0.5)) / 2, out=out)'''
 
 BUILT_INS = {
     "logistic": Function(
@@ -65,6 +80,106 @@ BUILT_INS = {
     "max": Function(
         2, "np.maximum({a}, {b})", "a >= b || a != a ? a : b", "Piecewise((a, a >= b), (b, True))"
     ),
+    "erf": Function(
+        1,
+        "_erf({a})",
+        "erf{f}(a)",
+        "erf(a)",
+        slopes=("1.1283791670955126 * gaussian(a)",),
+        helpers=_ERROR_FUNCTION,
+    ),
+    "silu": Function(
+        1,
+        "np.divide({a}, 1 + np.exp(np.negative({a})))",
+        "a < 0 ? a * exp{f}(a) / (1 + exp{f}(a)) : a / (1 + exp{f}(-a))",
+        "a/(1 + exp(-a))",
+        cuda="a / (1 + exp{f}(-a))",
+        slopes=("logistic(a) + y * logistic(-a)",),
+    ),
+    "gelu": Function(
+        1,
+        "_gelu({a})",
+        "a * (erfc{f}(a * -0.7071067811865476{f}) / 2)",  # 1 + erf loses the left tail
+        "a*(1 + erf(a/sqrt(2)))/2",
+        slopes=(
+            "where(a < -1, y / a, 0.5 + 0.5 * erf(0.7071067811865476 * a))"
+            " + 0.3989422804014327 * a * gaussian(0.7071067811865476 * a)",
+        ),
+        helpers=_ERROR_FUNCTION,
+    ),
+    "elu": Function(
+        1,
+        "np.add(np.maximum(0, {a}), np.expm1(np.minimum(0, {a})))",
+        "a > 0 ? a : expm1{f}(a)",
+        "Piecewise((a, a > 0), (exp(a) - 1, True))",
+    ),
+    "expm1": Function(1, "np.expm1({a})", "expm1{f}(a)", "exp(a) - 1"),
+    "log1p": Function(1, "np.log1p({a})", "log1p{f}(a)", "log(1 + a)", singular=True),
+    "log10": Function(
+        1,
+        "np.log10({a})",
+        "log10{f}(a)",
+        "log(a)/log(10)",
+        singular=True,
+        slopes=("0.4342944819032518 / a",),
+    ),
+    "asin": Function(
+        1,
+        "np.arcsin({a})",
+        "asin{f}(a)",
+        "asin(a)",
+        singular=True,
+        slopes=("1 / sqrt((1 - a) * (1 + a))",),
+    ),
+    "acos": Function(
+        1,
+        "np.arccos({a})",
+        "acos{f}(a)",
+        "acos(a)",
+        singular=True,
+        slopes=("-1 / sqrt((1 - a) * (1 + a))",),
+    ),
+    "atan2": Function(
+        2,
+        "np.arctan2({a}, {b})",
+        "atan2{f}(a, b)",
+        "atan2(a, b)",
+        singular=True,
+        slopes=(  # 1 / (a^2 + b^2) overflows, and dividing by the smaller one may be 0 / 0
+            "where(abs(a) < abs(b), 1 / (b + a * (a / b)), b / a / (a + b * (b / a)))",
+            "-where(abs(a) < abs(b), a / b / (b + a * (a / b)), 1 / (a + b * (b / a)))",
+        ),
+    ),
+    "asinh": Function(1, "np.arcsinh({a})", "asinh{f}(a)", "asinh(a)", slopes=("1 / cosh(y)",)),
+    "atanh": Function(
+        1,
+        "np.arctanh({a})",
+        "atanh{f}(a)",
+        "atanh(a)",
+        singular=True,
+        slopes=("1 / ((1 - a) * (1 + a))",),
+    ),
+    "floor": Function(1, "np.floor({a})", "floor{f}(a)", "floor(a)", slopes=("0",)),
+    "round": Function(  # a half goes to the even neighbour
+        1,
+        "np.rint({a})",
+        "rint{f}(a)",
+        "Piecewise((2*floor((a + 1)/2), Eq(Mod(a, 1), 1/2)), (floor(a + 1/2), True))",
+        slopes=("0",),
+    ),
+    "mod": Function(  # with the sign of b, as in Python
+        2,
+        "np.mod({a}, {b})",
+        "fmod{f}(a, b) + ((a < 0) != (b < 0) && fmod{f}(a, b) != 0 ? b : 0)",
+        "Mod(a, b)",
+        slopes=("1", "round((y - a) / b)"),  # floor(a / b) can be one too many
+    ),
+    "heaviside": Function(
+        1,
+        "np.maximum(0, np.sign({a}))",
+        "a > 0 ? 1 : a <= 0 ? 0 : a",
+        "Piecewise((1, a > 0), (0, True))",
+    ),
     # These three never reach a back end as calls, and are differentiated as what they become.
     "clip": Function(3, "np.minimum(np.maximum({a}, {b}), {c})"),  # a `min` of a `max`
     "where": Function(3, "np.where({a}, {b}, {c})"),  # the branch that is taken
@@ -87,8 +202,9 @@ def evaluate(function: str, *arguments: float) -> float:
         return -float(arguments[0])
     import numpy as np
 
-    code = FUNCTIONS[function].numpy.format(a="a", b="b", c="c")
+    row = FUNCTIONS[function]
+    names: dict[str, Any] = {"np": np, "math": math, "DTYPE": np.float64}
+    names |= zip("abc", map(np.float64, arguments), strict=False)
+    exec(row.helpers, names)
     with np.errstate(all="ignore"):
-        return float(
-            eval(code, {"np": np}, dict(zip("abc", map(np.float64, arguments), strict=False)))
-        )
+        return float(eval(row.numpy.format(a="a", b="b", c="c"), names))

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from enum import IntEnum
 from itertools import groupby
 from math import isinf, prod
 
+from nsmgen.model.editing import bodies, shifted, substitute
 from nsmgen.model.functions import ALIASES, COMPARISONS
 from nsmgen.model.nodes import (
     Add,
@@ -17,17 +19,22 @@ from nsmgen.model.nodes import (
     Definition,
     Equation,
     Expression,
+    Index,
     Init,
+    Interpolate,
     Model,
     Number,
     Parameter,
+    Pick,
     Product,
     Read,
+    Reduce,
     Shape,
     Signal,
     Softmax,
     Sum,
     Weight,
+    map_children,
     reads,
 )
 from nsmgen.model.whole import ONE, ZERO, Range, Whole
@@ -78,6 +85,7 @@ class Printer:
         arrays = [*model.constants, *model.parameters, *model.signals]
         self.shapes = {each.name: each.shape for each in arrays}
         self.weights = {each.name: each.weight for each in model.parameters if each.weight}
+        self.symbols = {each.name for each in model.signals if each.symbols}
         self.declared = {*self.shapes, *model.size_values, *(d.name for d in model.definitions)}
 
     def sides(self, equation: Equation) -> tuple[str, str]:
@@ -131,6 +139,19 @@ class Printer:
             case Sum(over, body):
                 head = self.big_operator("sum", over, body)
                 return f"{head} {self.text(body, Binding.SUM)}", Binding.SUM
+            case Reduce(kind, over, body):
+                head = self.big_operator(kind, over, body)
+                return f"{head} {self.text(body, Binding.SUM)}", Binding.SUM
+            case Index(value):
+                text = self.whole(value)
+                return text, Binding.ATOM if text.isalnum() else Binding.ADDITION
+            case Pick(over, body, Read() as symbol) | Pick(over, body, Add((Read() as symbol, _))):
+                written = symbol.name if symbol.delay == ZERO else self.read(symbol)
+                return self.bound(substitute(body, {over.index: Whole.of(written)}, frozenset()))
+            case Interpolate(slope=False):
+                return self.interpolation(node), Binding.ATOM
+            case Call("detach", (Read(name) as symbol,)) if name in self.symbols:
+                return self.bound(symbol)
             case Softmax(over, body, at):
                 head = self.big_operator("softmax", over, body)
                 return self.subscripted(head + self.brackets(self.text(body)), (at,)), Binding.POWER
@@ -150,6 +171,25 @@ class Printer:
                 return self.applied(self.name(function), arguments), Binding.ATOM
         raise TypeError(node)
 
+    def interpolation(self, node: Interpolate) -> str:
+        if not node.knots:
+            now = shifted(node.body, -Whole.of(node.over.index), self.model.signal)
+            ends = Index(node.over.first), Index(node.over.last)
+            return self.applied(self.name("delay"), [now, node.at, *ends])
+        levels, inner = [node], node.body
+        if isinstance(inner, Interpolate) and inner.knots and isinstance(inner.body, Read):
+            levels += [inner] * (Whole.of(inner.over.index) in inner.body.subscripts[1:])
+        own = tuple(Whole.of(each.over.index) for each in levels)
+
+        def whole_array(part: Expression) -> Expression:
+            if isinstance(part, Read) and part.subscripts == own:
+                return replace(part, subscripts=())
+            return map_children(part, whole_array)
+
+        table = whole_array(levels[-1].body)
+        knots = [Read(each.knots or "") for each in levels]
+        return self.applied(self.name("interp"), [*(each.at for each in levels), *knots, table])
+
     def later_term(self, term: Expression) -> str:
         match term:
             case Call("-", (operand,)):
@@ -158,7 +198,7 @@ class Printer:
 
     def product(self, factors: Sequence[Expression]) -> tuple[str, Binding]:
         # A sum that comes last needs no brackets, and leaves the product open as it is itself.
-        is_open = isinstance(factors[-1], Sum)
+        is_open = isinstance(factors[-1], Sum | Reduce)
         texts = [self.text(factor, Binding.POWER) for factor in factors[: len(factors) - is_open]]
         texts += [self.text(factors[-1])] if is_open else []
         joined = texts[0] + "".join(self.later_factor(text) for text in texts[1:])
@@ -209,7 +249,7 @@ class Printer:
             return f"{head}_{{({'),('.join(parts)})}}"
         if len(joined) == 1:
             return f"{head}_{joined}"
-        sizes = self.model.size_values.keys()
+        sizes = self.model.size_values.keys() | self.symbols
         plain = len(joined) == len(parts) and joined.isalpha() and not sizes & {joined, *parts}
         return f"{head}_{{{joined if plain else ','.join(parts)}}}"
 
@@ -254,12 +294,7 @@ def _is_number(factor: str) -> bool:
 
 def _declarations(printer: Printer, notes: Mapping[str, str]) -> list[str]:
     model = printer.model
-    used = {
-        read.name
-        for bodies in (model.equations, model.inits, model.definitions)
-        for each in bodies
-        for read, _ in reads(each.body)
-    }
+    used = {read.name for body in bodies(model) for read, _ in reads(body)}
     sizes = [
         f"{size.name} = {printer.text(size.definition) if size.definition else size.value}"
         for size in model.sizes
@@ -278,6 +313,11 @@ def _declarations(printer: Printer, notes: Mapping[str, str]) -> list[str]:
         listed = _listed(keyword, [_signal(signal) for signal in signals])
         lines += [f"{line}    # {' '.join(note.split())}" if note else line for line in listed]
     lines += ["def    " + " = ".join(printer.definition_sides(each)) for each in model.definitions]
+    lines += [
+        f"def    {each.name}'({each.arguments[0]}) = {printer.text(each.derivative)}"
+        for each in model.definitions
+        if each.derivative
+    ]
     lines += ["init   " + " = ".join(printer.init_sides(init)) for init in model.inits]
     if how := model.integration:
         words = ["integrate", how.method, "step", printer.text(how.step, Binding.ATOM)]
@@ -295,6 +335,8 @@ def _shaped(name: str, shape: Shape) -> str:
 
 
 def _signal(signal: Signal) -> str:
+    if signal.symbols:
+        return "{} in {}..{}".format(signal.name, *signal.symbols)
     if signal.measures:
         return f"{signal.name} measures {signal.measures}"
     return _shaped(signal.name, signal.shape)

@@ -8,7 +8,7 @@ from nsmgen.syntax.parser import parse_clause
 from nsmgen.syntax.scan import bold_ones, opening_comment, scan
 from nsmgen.syntax.statements import Clause, check_brackets, clauses
 from nsmgen.syntax.table import Unexpected
-from nsmgen.syntax.words import Vocabulary, declared_name, terminals
+from nsmgen.syntax.words import Vocabulary, declared_name, symbol_name, terminals
 
 
 def parse(text: str) -> tree.Spec:
@@ -18,7 +18,7 @@ def parse(text: str) -> tree.Spec:
     for clause in found:
         if name := declared_name(clause):
             kinds.setdefault(name, clause.kind)
-    vocabulary = Vocabulary(kinds)
+    vocabulary = Vocabulary(kinds, frozenset(filter(None, map(symbol_name, found))))
     statements: list[tree.Statement] = []
     mistakes: list[Mistake] = []
     for clause in found:

@@ -35,7 +35,6 @@ _HINTS = {
     ("√",): "write sqrt(x)",
     ("÷", r"\div", r"\over"): "write /",
     ("—", "‐", "‑"): "write -",
-    (r"\prod", "∏"): "write the factors out, or use exp(sum_j log(a_j))",
     ('"', "`", "!"): "a comment starts with #",
     ("\\",): "a line that ends with an operator goes on by itself",
     ("\x00", "\ufffd"): "save the file as UTF-8 text",

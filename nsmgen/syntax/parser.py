@@ -33,6 +33,7 @@ class _Script:
 class _SumSign:
     span: Span
     loops: tuple[tree.Loop, ...]
+    kind: str
 
 
 @dataclass(frozen=True)
@@ -69,14 +70,16 @@ class _Builder:
         return tree.Loop(_span(*items[1:]), _name(items[1]), (items[2], items[3]))
 
     def declaration(self, items: list[Any]) -> tree.Declaration:
-        keyword, word, superscripts, shape, value, bounds, measures = items
+        keyword, word, superscripts, shape, value, bounds, low, high, measures = items
         name = _attach(_name(word), superscripts) if superscripts else _name(word)
         assert isinstance(name, Name)
         measured = _name(measures) if measures else None
-        return tree.Declaration(str(keyword), name, shape, value, bounds, measured)
+        symbols = (low, high) if low else None
+        return tree.Declaration(str(keyword), name, shape, value, bounds, measured, symbols)
 
     def definition(self, items: list[Any]) -> tree.Declaration:
-        return tree.Declaration("def", replace(_name(items[0]), arguments=items[1]), value=items[2])
+        name = replace(_name(items[0]), primes=int(bool(items[1])), arguments=items[2])
+        return tree.Declaration("def", name, value=items[3])
 
     def integration(self, items: list[Any]) -> tree.Integrate:
         options = zip(map(_name, items[2::2]), items[3::2], strict=True)
@@ -131,7 +134,8 @@ class _Builder:
                 hint = "write sum_j, sum_{jk} or sum_{j=1}^{i-1}"
                 raise Refusal("the index of a sum is one letter", index.span, hint)
         limits = (first, last) if first else None
-        return _SumSign(span, tuple(tree.Loop(span, index, limits) for index in brackets.items))
+        loops = tuple(tree.Loop(span, index, limits) for index in brackets.items)
+        return _SumSign(span, loops, str(keyword))
 
     def sum_with_last_first(self, items: list[Any]) -> _SumSign:
         return self.sum([items[0], items[2], items[1]])
@@ -258,7 +262,7 @@ def _leading_signs(items: list[Any], start: int) -> list[Terminal]:
 
 def _summation(sign: _SumSign, body: Node) -> Node:
     for loop in reversed(sign.loops):
-        body = tree.Summation(_span(sign, body), loop, body)
+        body = tree.Summation(_span(sign, body), loop, body, sign.kind)
     return body
 
 

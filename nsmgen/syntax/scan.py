@@ -10,7 +10,13 @@ from nsmgen.model.functions import ALIASES, BUILT_INS
 from nsmgen.support.errors import Span
 from nsmgen.syntax.letters import GREEK
 
-BUILT_IN_NAMES = frozenset({*BUILT_INS, *ALIASES, "softmax"})
+BUILT_IN_NAMES = frozenset({*BUILT_INS, *ALIASES, "softmax", "interp", "delay", "detach"})
+# Before signals as superscripts, only these could be a power. Any other is a weight's letter.
+NEVER_WEIGHTS = frozenset({
+    "logistic", "sigmoid", "softplus", "gaussian", "tanh", "relu", "exp", "log", "sqrt", "sin",
+    "cos", "tan", "atan", "sinh", "cosh", "abs", "sign", "min", "max", "clip", "where", "pi",
+    "softmax",
+})  # fmt: skip
 CLOSER = {"(": ")", "[": "]", "{": "}"}
 
 
@@ -30,10 +36,10 @@ _SYMBOLS = {
     r"\le": "<=", r"\leq": "<=", r"\ge": ">=", r"\geq": ">=", r"\lt": "<", r"\gt": ">",
     r"\{": "(", r"\}": ")", r"\frac": "FRAC", r"\dfrac": "FRAC", r"\tfrac": "FRAC",
 }  # fmt: skip
-_WORDS = {"∑": "sum", "∞": "inf", r"\sum": "sum", r"\infty": "inf", r"\Sigma": "Sigma"}
+_WORDS = {"∑": "sum", "∏": "prod", "∞": "inf", r"\sum": "sum", r"\infty": "inf", r"\Sigma": "Sigma"}
 _COMMANDS = (
     {name: name for name in BUILT_IN_NAMES}
-    | {"ln": "log", "arctan": "atan"}
+    | {"ln": "log", "arctan": "atan", "arcsin": "asin", "arccos": "acos", "prod": "prod"}
     | GREEK
     | {f"var{name}": GREEK[name] for name in ("epsilon", "theta", "phi", "rho", "kappa")}
 )

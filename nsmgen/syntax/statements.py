@@ -127,7 +127,7 @@ def _items(tokens: Sequence[Token], split: bool) -> list[list[Token]]:
         texts = [token.text for token in rest]
         if texts[:1] == ["for"]:
             items[-1] += rest
-        elif ".." in texts and "for" not in texts:
+        elif ".." in texts and "for" not in texts and ("=" in texts or "in" not in texts):
             items[-1] += [replace(comma, kind="WORD", text="for"), *rest]
         elif split and rest and rest[0].kind == "WORD":
             items.append(rest)

@@ -9,6 +9,7 @@ from nsmgen.support.errors import Mistake, Span
 
 MOST_MISTAKES = 20  # past this, more would only bury the first
 SIGNAL_KINDS = ("input", "output", "state", "hidden")
+REDUCTIONS = ("max", "min", "prod", "mean", "logsumexp")
 TRANSPOSE = "to transpose, write the subscripts: sum_j A_{ji} x_j"
 
 
@@ -111,6 +112,7 @@ class Summation:
     span: Span
     loop: Loop
     body: Node
+    kind: str = "sum"  # or one of REDUCTIONS
 
 
 @dataclass(frozen=True)
@@ -147,6 +149,7 @@ class Declaration:
     value: Node | None = None
     bounds: Brackets | None = None
     measures: Name | None = None
+    symbols: tuple[Node, Node] | None = None
 
 
 @dataclass(frozen=True)
@@ -226,8 +229,8 @@ def unbracketed(node: Node) -> Node:
 
 def expressions(statement: Statement) -> tuple[Node, ...]:
     match statement:
-        case Declaration(_, name, shape, value, bounds):
-            return tuple(filter(None, (name.arguments, shape, value, bounds)))
+        case Declaration(_, name, shape, value, bounds, symbols=symbols):
+            return tuple(filter(None, (name.arguments, shape, value, bounds, *(symbols or ()))))
         case Assignment(_, left, right, loops):
             return (left, right, *(limit for loop in loops for limit in loop.limits or ()))
     return tuple(value for _, value in statement.options)

@@ -11,10 +11,10 @@ from functools import cached_property
 
 from nsmgen.support.errors import Span
 from nsmgen.syntax.letters import python_name
-from nsmgen.syntax.scan import BUILT_IN_NAMES, CLOSER, Token
+from nsmgen.syntax.scan import BUILT_IN_NAMES, CLOSER, NEVER_WEIGHTS, Token
 from nsmgen.syntax.statements import Clause
 from nsmgen.syntax.superscripts import read_superscripts, refuse_if_weight_like
-from nsmgen.syntax.tree import SIGNAL_KINDS, Refusal, cover
+from nsmgen.syntax.tree import REDUCTIONS, SIGNAL_KINDS, Refusal, cover
 
 TERMINALS = {
     "NUMBER": "NUMBER", "FRAC": "FRAC", "+": "SIGN", "-": "SIGN", "^": "_CARET", "**": "_CARET",
@@ -32,6 +32,7 @@ class Vocabulary:
     """The keyword that declares each name."""
 
     kinds: Mapping[str, str]
+    symbols: frozenset[str] = frozenset()
 
     @cached_property
     def longest(self) -> int:
@@ -40,7 +41,8 @@ class Vocabulary:
     @cached_property
     def size_lengths(self) -> list[int]:
         """The lengths that a size's name can have as written, longest first."""
-        longest = max((len(n) for n, kind in self.kinds.items() if kind == "size"), default=0)
+        sizes = [name for name, kind in self.kinds.items() if kind == "size"]
+        longest = max(map(len, [*sizes, *self.symbols]), default=0)
         return list(range(min(longest, 100), 0, -1))
 
 
@@ -68,6 +70,11 @@ def declared_name(clause: Clause) -> str | None:
     *_, (name, end) = spellings(clause.tokens, 0)
     is_weight = end < len(clause.tokens) and clause.tokens[end].kind == "^"
     return None if is_weight or name in ("t", "sum", "for") else name
+
+
+def symbol_name(clause: Clause) -> str | None:
+    is_symbol = clause.kind == "input" and any(token.kind == ".." for token in clause.tokens)
+    return declared_name(clause) if is_symbol else None
 
 
 def terminals(clause: Clause, vocabulary: Vocabulary) -> list[Token]:
@@ -139,6 +146,8 @@ class _Cutter:
         if self.peek().kind == "^":
             self.weight(self.out[-1])
         if self.clause.kind == "def":
+            if self.peek().kind == "'":
+                self.copy(self.take())
             while self.peek().kind in ("(", ",") and self.peek(1).kind == "WORD":
                 self.copy(self.take())
                 *_, (name, end) = spellings(self.clause.tokens, self.place)
@@ -159,6 +168,8 @@ class _Cutter:
                 return None
         if word == "in" and following.kind == "[":
             return "_IN"
+        if word == "in" and any(token.kind == ".." for token in self.clause.tokens):
+            return "_AMONG"
         return "_MEASURES" if word == "measures" and following.kind == "WORD" else None
 
     def name(self) -> tuple[Token, Token | None]:
@@ -181,10 +192,7 @@ class _Cutter:
             self.emit(terminal, self.take())
             return
         head, cut = self.name()
-        indexed = cut or self.peek().kind == "_"
-        if head.text == "sum" or (
-            head.text == "softmax" and indexed and not self.kind_of("softmax")
-        ):
+        if head.text == "sum" or (not self.kind_of(head.text) and self.binds(head.text, cut)):
             self.sum(head, cut)
             return
         self.emit("NAME", head)
@@ -198,7 +206,7 @@ class _Cutter:
                 self.copy(self.take())
             elif weight or kind == "argument" or head.text == "t":
                 break
-            elif kind or head.text in BUILT_IN_NAMES:
+            elif kind or head.text in NEVER_WEIGHTS:
                 if self.clause.kind != "def":
                     refuse_if_weight_like(head, self.superscript_words(), self.vocabulary.kinds)
                 break
@@ -209,6 +217,18 @@ class _Cutter:
                 break
         if not weight:
             self.bracket_after(head.text, kind)
+
+    def binds(self, word: str, cut: Token | None) -> bool:
+        """Whether the word begins a reduction. `mean_j^{yu}` and `prod^{yu}_j` are weights."""
+        if word not in ("softmax", *REDUCTIONS):
+            return False
+        start, scripts, has_range = self.place, {"_"} if cut else set(), False
+        while self.peek().kind in ("_", "^"):
+            scripts.add(self.take().kind)
+            script = self.take_braced() if self.peek().kind == "{" else [self.take()]
+            has_range |= any(token.kind == "=" for token in script)
+        self.place = start
+        return "_" in scripts and (has_range or "^" not in scripts or word in NEVER_WEIGHTS)
 
     def bracket_after(self, name: str, kind: str | None) -> None:
         bracket = self.peek()
@@ -254,7 +274,7 @@ class _Cutter:
             self.plain_subscript(cut)
 
     def sum(self, head: Token, cut: Token | None) -> None:
-        self.emit(head.text.upper(), head)
+        self.emit("SOFTMAX" if head.text == "softmax" else "SUM", head)
         if cut:
             self.plain_subscript(cut)
         while self.peek().kind in ("_", "^"):
@@ -303,6 +323,8 @@ class _Cutter:
         while place < len(tokens):
             token, start = tokens[place], place
             pieces = [replace(token, kind=TERMINALS.get(token.kind, "BAD"))]
+            if token.kind == "[" and self.out[-1].text in self.vocabulary.symbols:
+                pieces = [replace(token, kind="TIME")]
             listing, place = listing and token.kind != "=", place + 1
             if token.kind == "WORD":
                 *_, (name, place) = spellings(tokens, start)
@@ -326,6 +348,7 @@ class _Cutter:
                 length
                 for length in self.vocabulary.size_lengths
                 if self.kind_of(python_name(text[start : start + length])) == "size"
+                or python_name(text[start : start + length]) in self.vocabulary.symbols
             )
             digits = _DIGITS.match(text, start)
             stop = digits.end() if digits else min(start + next(sizes, 1), len(text))

@@ -23,7 +23,7 @@ from nsmgen.schedule.nodes import Schedule
 # Multiplications a step in large products: for the matrix layout at small batches, and at all.
 LEAST_MATRIX_WORK, ALWAYS_MATRIX_WORK = 24_000, 100_000
 # For one number too, the vector code of these is faster than the C library.
-FASTER_AS_VECTORS = {"tanh", "logistic", "softplus", "gaussian"}
+FASTER_AS_VECTORS = {"tanh", "logistic", "softplus", "silu", "gaussian"}
 
 
 def schedule_of(machine: Machine) -> Schedule:

@@ -28,7 +28,7 @@ LONG = 8  # a sum this long is worth partial sums, and an axis this long fills a
 LONGEST_STEP, PART = 96, 16  # statements
 # The templates have vector code for these. Any other function goes lane by lane, by its row's text.
 QUICK = {"abs", "sign", "relu", "min", "max", "where", "isnan", "times", "regular"}
-VECTOR_CODE = QUICK | {"logistic", "tanh", "softplus", "gaussian", "exp", "log", "sqrt"}
+VECTOR_CODE = QUICK | {"logistic", "tanh", "softplus", "silu", "gaussian", "exp", "log", "sqrt"}
 
 
 @dataclass(frozen=True)
