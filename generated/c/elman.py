@@ -918,6 +918,8 @@ INLINE vec v_softplus(vec a)
     return v_relu(a) + (v_log(sum) + (small - (sum - 1)) / sum); /* restores what the 1 rounded off */
 }
 
+INLINE vec v_silu(vec a) { return a * v_logistic(a); }
+
 INLINE vec v_gaussian(vec a) { return v_exp(-(a * a)); }
 
 INLINE vec v_sqrt(vec a)
