@@ -53,7 +53,9 @@ def picked(reader: Reader, node: tree.Name | tree.Element) -> Value:
     scope, indices = reader.scope, reader.indices
     place, symbol = next((p, s) for p, s in enumerate(node.subscripts) if is_symbol(scope, s))
     assert isinstance(symbol, tree.Name)
-    low, high = scope.signals[symbol.name].symbols or ()
+    ends = scope.signals[symbol.name].symbols
+    assert ends
+    low, high = ends
     (read,) = children(reader.value(symbol).at(()))  # a place need not be detached
     at = read if low == ONE else Add((read, Index(ONE - low)))
     free = _free_axes(scope, node)
