@@ -144,9 +144,9 @@ def _check_whole(
             delays.check_delays(scope, model, equation, integrated, settled)
     delays.check_cycles(scope, model, integrated)
     equations: list[Equation] = []
-    for name, each in parts.items():
+    for each in parts.values():
         with scope.attempt():
-            equations += ordered_parts(scope, model.signal[name], each, complete)
+            equations += ordered_parts(scope, model, each, complete)
     by_signal = defaultdict(list)
     for init in written:
         by_signal[init.whole.target].append(init)

@@ -1,6 +1,7 @@
 """The rules of time: which signals are defined a step ahead, what can be read when, and cycles."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
@@ -8,9 +9,11 @@ from graphlib import CycleError, TopologicalSorter
 from nsmgen.check.equations import WrittenEquation
 from nsmgen.check.scope import Scope
 from nsmgen.model.nodes import Equation, Expression, Model, Read, map_children, reads
+from nsmgen.model.order import Cycle, equation_numbers, order_of
 from nsmgen.model.timing import is_empty, signal_reads
 from nsmgen.model.whole import extremes
 from nsmgen.support.errors import Span
+from nsmgen.support.graphs import components
 from nsmgen.syntax.tree import PastLimit, Refusal
 
 LONGEST_DELAY = 100_000
@@ -92,6 +95,7 @@ def check_delays(
 
 def check_cycles(scope: Scope, model: Model, integrated: set[str]) -> None:
     needs = _same_step_needs(model, integrated)
+    _join_those_that_take_turns(model, needs)
     while True:
         try:
             TopologicalSorter(needs).prepare()
@@ -102,6 +106,19 @@ def check_cycles(scope: Scope, model: Model, integrated: set[str]) -> None:
             raise _cycle(model, cycle, needs)
         for name in cycle:
             del needs[name]
+
+
+def _join_those_that_take_turns(model: Model, needs: dict[str, dict[str, Span | None]]) -> None:
+    """They are computed together, so each needs all that any of them needs from outside."""
+    numbers = equation_numbers(model)
+    defined = {each.target for each in model.equations if not each.differential}
+    for group in components({name: needs[name] for name in needs if name in defined}):
+        with suppress(Cycle):
+            if len(group) > 1:
+                order_of(model, [number for name in group for number in numbers[name]])
+                joined = {name: span for each in group for name, span in needs[each].items()}
+                outside = {name: joined[name] for name in joined if name not in group}
+                needs |= {name: dict(outside) for name in group}
 
 
 def _same_step_needs(model: Model, integrated: set[str]) -> dict[str, dict[str, Span | None]]:

@@ -10,7 +10,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from graphlib import TopologicalSorter
 
 from nsmgen.check.scope import Scope
 from nsmgen.model.functions import FUNCTIONS, evaluate
@@ -29,7 +28,8 @@ from nsmgen.model.nodes import (
     children,
     reads,
 )
-from nsmgen.model.timing import reachable, same_step_reads, signal_reads
+from nsmgen.model.order import signal_groups
+from nsmgen.model.timing import reachable, signal_reads
 from nsmgen.support.recursion import recursive
 
 STEPS = 4  # a sample that is still on its way after these gets the benefit of the doubt
@@ -94,7 +94,7 @@ class _Start:
     def culprit(self) -> Read | None:
         if not self.from_zero:
             return None
-        order = list(TopologicalSorter(same_step_reads(self.model)).static_order())
+        order = [name for group in signal_groups(self.model) for name in group]
         for equation in self.model.equations:
             for read, newest, oldest in signal_reads(self.model, equation):
                 self.ages[id(read)] = range(newest, min(oldest, STEPS) + 1) or range(

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from nsmgen.check.equations import WrittenInit
-from nsmgen.check.regions import Region, overlaps, region_of
 from nsmgen.check.scope import Scope
 from nsmgen.model.nodes import Init, Signal
+from nsmgen.model.regions import Region, overlaps, region_of
 from nsmgen.model.whole import ONE, Range, Whole
 from nsmgen.syntax.tree import Refusal
 

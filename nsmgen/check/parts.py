@@ -1,14 +1,13 @@
 """The equations of one signal: each element defined once, in an order that can be evaluated."""
 
-from collections.abc import Iterator, Sequence
-from graphlib import CycleError, TopologicalSorter
+from collections.abc import Sequence
+from dataclasses import replace
 
 from nsmgen.check.equations import WrittenEquation
-from nsmgen.check.regions import Region, overlaps, region_of, uncovered
 from nsmgen.check.scope import Scope
-from nsmgen.model.nodes import Equation, Read, Signal, reads
-from nsmgen.model.timing import is_empty
-from nsmgen.model.whole import Range, extremes
+from nsmgen.model.nodes import Equation, Model, Read, Signal
+from nsmgen.model.order import Cycle, Link, order_of, pieces
+from nsmgen.model.regions import Region, overlaps, region_of, uncovered
 from nsmgen.support.errors import Span
 from nsmgen.syntax.tree import Refusal
 
@@ -19,39 +18,24 @@ def element_text(name: str, place: Sequence[int]) -> str:
 
 
 def ordered_parts(
-    scope: Scope, signal: Signal, parts: Sequence[WrittenEquation], complete: bool
+    scope: Scope, model: Model, parts: Sequence[WrittenEquation], complete: bool
 ) -> list[Equation]:
     """The written order is kept if it can be. Gaps count only if the parts are `complete`."""
-    equations = [part.equation for part in parts]
+    equations = tuple(part.equation for part in parts)
+    signal = model.signal[equations[0].target]
     found = [region_of(each.subscripts, each.ranges, scope.size_values) for each in equations]
     regions = {place: region for place, region in enumerate(found) if region}
     _refuse_overlaps(scope, signal, [parts[place] for place in regions], list(regions.values()))
     if complete:
         _refuse_gaps(scope, signal, parts[0].left, list(regions.values()))
-    readers, reached = [], []
-    for place, equation in enumerate(equations):
-        for read, ranges in _own_reads(scope, signal, equation):
-            if len(regions) > 1 and (
-                region := region_of(read.subscripts, ranges, scope.size_values)
-            ):
-                readers.append(place)
-                reached.append(region)
-    needs: dict[int, set[int]] = {place: set() for place in range(len(parts))}
-    places = list(regions)
-    for one, other in overlaps([*regions.values(), *reached], across=len(places)):
-        reader = readers[other - len(places)]
-        needs[reader] |= {places[one]} - {reader}
-    if all(other < place for place, others in needs.items() for other in others):
-        return equations
     try:
-        return [equations[place] for place in TopologicalSorter(needs).static_order()]
-    except CycleError as error:
-        one, other = sorted(parts[place].left for place in error.args[1][:2])
-    message = (
-        f"this part of {signal.name} and the one on line {scope.line(one)} read each other's "
-        "elements in the same step, so neither can be computed first"
-    )
-    raise Refusal(message, other, "split the signal in two, or read one of them at [t-1]")
+        order = order_of(replace(model, signals=(signal,), equations=equations), range(len(parts)))
+    except Cycle as cycle:
+        raise _cycle(scope, signal, parts, cycle.links) from None
+    places = list(dict.fromkeys(piece.number for piece in pieces(order)))
+    if places == sorted(places):
+        return list(equations)
+    return [equations[place] for place in dict.fromkeys([*places, *range(len(parts))])]
 
 
 def _refuse_overlaps(
@@ -82,24 +66,20 @@ def _refuse_gaps(scope: Scope, signal: Signal, span: Span, regions: Sequence[Reg
         raise Refusal(f"no equation defines {element_text(signal.name, gap.corner)}", span, hint)
 
 
-def _own_reads(
-    scope: Scope, signal: Signal, equation: Equation
-) -> Iterator[tuple[Read, tuple[Range, ...]]]:
-    """The reads of values of the signal that this same step computes. All must be earlier ones."""
-    sizes = scope.size_values
-    for read, ranges in reads(equation.body, equation.ranges):
-        if read.name != signal.name or equation.differential:
-            continue
-        nest = [each.substitute(sizes) for each in ranges]
-        if is_empty(nest) or extremes(read.delay.substitute(sizes), nest)[0] + signal.ahead > 0:
-            continue
-        gaps = (
-            extremes((own - other).substitute(sizes), nest)[0]
-            for own, other in zip(equation.subscripts, read.subscripts, strict=True)
-        )
-        if next((gap for gap in gaps if gap), 0) <= 0:
-            raise _reads_itself(scope, signal, read)
-        yield read, ranges
+def _cycle(
+    scope: Scope, signal: Signal, parts: Sequence[WrittenEquation], links: Sequence[Link]
+) -> Refusal:
+    rank = len(signal.shape)
+    for link in (each for each in links if each.reader == each.writer):
+        ahead = (link.pairs.most[rank + axis][axis] for axis in range(1, rank + 1))
+        if next((gap for gap in ahead if gap), 0) >= 0:
+            return _reads_itself(scope, signal, link.read)
+    one, other, *_ = sorted({parts[link.reader].left for link in links})
+    message = (
+        f"this part of {signal.name} and the one on line {scope.line(one)} read each other's "
+        "elements in the same step, so neither can be computed first"
+    )
+    return Refusal(message, other, "split the signal in two, or read one of them at [t-1]")
 
 
 def _reads_itself(scope: Scope, signal: Signal, read: Read) -> Refusal:

@@ -16,6 +16,7 @@ from nsmgen.model.nodes import (
     Apply,
     Argument,
     Call,
+    Equation,
     Expression,
     Model,
     Number,
@@ -23,7 +24,10 @@ from nsmgen.model.nodes import (
     Read,
     Softmax,
     Sum,
+    bound_ranges,
+    walk,
 )
+from nsmgen.model.order import Order, Turns, pieces
 from nsmgen.model.timing import is_empty
 from nsmgen.model.whole import ONE, ZERO, Range, Whole, extremes
 from nsmgen.program.chain_rule import fold
@@ -37,6 +41,7 @@ from nsmgen.program.nodes import (
     Term,
     call,
     elements,
+    fresh_name,
     indices,
 )
 from nsmgen.support.recursion import recursive
@@ -85,12 +90,40 @@ class Lowering:
         self._numbers |= {c.name: float(c.values[0]) for c in model.constants if len(c.values) == 1}
         self._counts = dict.fromkeys(arrays, 1)
         self._known: dict[tuple[tuple[Term, ...], tuple[Range, ...], str], Element] = {}
-        # The assignment in hand: its loops, what must run in them, and the arrays that they fill.
         self._label = ""
         self._equation: int | None = None
+        # The loops in hand, what must run in the innermost, and the arrays that they fill.
         self._loops: tuple[Range, ...] = ()
-        self._ordered: list[Statement | Loop] = []
+        self._ordered = self.block
         self._changing: set[Array] = set()
+
+    def follow(self, order: Order, scope: Scope | None = None) -> None:
+        scope = scope or Scope(self._model.size_values)
+        for item in order:
+            if isinstance(item, Turns):
+                self._take_turns(item, scope)
+                continue
+            equation = self._model.equations[item.number]
+            fixed = {index: value.substitute(scope.names) for index, value in item.fixed.items()}
+            inner = Scope({**scope.names, **fixed}, scope.ranges).within(*item.ranges)
+            if not is_empty(inner.ranges):
+                target = Element(
+                    self._arrays[equation.target], inner.positions(equation.subscripts)
+                )
+                self.assign(target, equation.body, inner, equation=item.number)
+
+    def _take_turns(self, turns: Turns, scope: Scope) -> None:
+        equations = [self._model.equations[piece.number] for piece in pieces(turns.body)]
+        index = _loop_index(turns, equations, scope)
+        inner = scope.within(replace(turns.over, index=index))
+        names = {**scope.names, turns.over.index: inner.names[index]}
+        outside = self._loops, self._ordered, self._changing
+        self._loops, self._ordered = inner.ranges, []
+        self._changing = self._changing or {self._arrays[each.target] for each in equations}
+        self.follow(turns.body, Scope(names, inner.ranges))
+        loop = Loop(inner.ranges[-1], tuple(self._ordered), turns.backwards)
+        self._loops, self._ordered, self._changing = outside
+        self._ordered += [loop] if loop.body else []
 
     def assign(
         self,
@@ -99,20 +132,12 @@ class Lowering:
         scope: Scope,
         *,
         equation: int | None = None,
-        in_order: bool = False,
         reuse_target: bool = True,
     ) -> None:
-        """`in_order` is for a body that reads earlier elements of its own target."""
         self._label, self._equation = target.array.name, equation
-        self._loops = scope.ranges if in_order else ()
-        self._ordered = []
-        self._changing = {target.array} if in_order else set()
         terms = self._terms(body, scope) if reuse_target else [Term(self._value(body, scope))]
         ranges = scope.ranges[len(self._loops) :]
         self._ordered.append(Statement(target, ranges, tuple(terms), equation=equation))
-        for over in reversed(self._loops):
-            self._ordered = [Loop(over, tuple(self._ordered))]
-        self.block += self._ordered
 
     @recursive
     def _terms(self, expression: Expression, scope: Scope) -> list[Term]:
@@ -232,7 +257,7 @@ class Lowering:
         return call("/", chosen, total)
 
     def _changes(self, terms: Iterable[Term]) -> bool:
-        """Whether the terms need what the equation's own loop is still computing."""
+        """Whether the terms need what the loops in hand are still computing."""
         return any(
             read.array in self._changing and (read.delay == ZERO or read.delay.names)
             for term in terms
@@ -285,6 +310,15 @@ class Lowering:
             name = f"{stem}{self._counts[stem]}"
         self._counts[name] = 1
         return name
+
+
+def _loop_index(turns: Turns, equations: list[Equation], scope: Scope) -> str:
+    """The letter that the first equation gives to the loop, unless that has another use in it."""
+    inside = list(pieces(turns.body))
+    given = (i for each in inside for i, at in each.fixed.items() if turns.over.index in at.names)
+    bound = (over for each in equations for node in walk(each.body) for over in bound_ranges(node))
+    ranges = (*scope.ranges, *bound, *(over for piece in inside for over in piece.ranges))
+    return fresh_name(next(given, "turn"), {*scope.names, *(over.index for over in ranges)})
 
 
 def _size(scalar: Scalar) -> int:

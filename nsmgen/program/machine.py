@@ -1,9 +1,8 @@
 """From an integrated Model to a Machine: its arrays, and the programs of a step and the start."""
 
-from graphlib import TopologicalSorter
-
 from nsmgen.model.nodes import Model, Signal
-from nsmgen.model.timing import is_empty, same_step_reads, signal_reads, stored_depths
+from nsmgen.model.order import equation_numbers, order_of, signal_groups
+from nsmgen.model.timing import is_empty, stored_depths
 from nsmgen.model.whole import ZERO, Range, Whole
 from nsmgen.program.adjoint import adjoint
 from nsmgen.program.lower import Lowering, Scope
@@ -58,38 +57,16 @@ def derive(model: Model, headings: tuple[str, ...]) -> Machine:
 
 def _step(model: Model, arrays: dict[str, Array], inputs: dict[str, Array]) -> Block:
     lowering = Lowering(model, arrays, inputs)
-    parts: dict[str, list[int]] = {signal.name: [] for signal in model.signals}
-    for number, equation in enumerate(model.equations):
-        parts[equation.target].append(number)
-    for name in _evaluation_order(model):
-        if measured := model.signal[name].measures:
+    numbers = equation_numbers(model)
+    for group in signal_groups(model):
+        if measured := model.signal[name := group[0]].measures:
             target, ranges = arrays[name].whole()
             given = inputs[name].whole()[0]
             predicted = arrays[measured].whole(int(model.signal[measured].ahead))[0]
             body = call("where", call("isnan", given), predicted, given)
             lowering.block.append(Statement(target, ranges, (Term(body),)))
-        for number in parts[name]:
-            equation = model.equations[number]
-            scope = Scope(model.size_values).within(*equation.ranges)
-            if not is_empty(scope.ranges):
-                ages = [age for read, age, _ in signal_reads(model, equation) if read.name == name]
-                target = Element(arrays[name], scope.positions(equation.subscripts))
-                lowering.assign(target, equation.body, scope, equation=number, in_order=0 in ages)
+        lowering.follow(order_of(model, [number for name in group for number in numbers[name]]))
     return tuple(lowering.block)
-
-
-def _evaluation_order(model: Model) -> list[str]:
-    """The order of the spec, as far as the equations allow it."""
-    written = {equation.target: place for place, equation in enumerate(model.equations)}
-    sorter = TopologicalSorter(same_step_reads(model))
-    sorter.prepare()
-    order: list[str] = []
-    ready: list[str] = []
-    while sorter.is_active():
-        ready = sorted([*ready, *sorter.get_ready()], key=lambda name: -written.get(name, -1))
-        order.append(ready.pop())
-        sorter.done(order[-1])
-    return order
 
 
 def _start(model: Model, arrays: dict[str, Array], pasts: dict[str, Array]) -> Block:

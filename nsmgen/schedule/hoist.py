@@ -5,7 +5,7 @@ a second layer are done between the first layer's loop and its own.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 from nsmgen.program.nodes import (
@@ -22,6 +22,7 @@ from nsmgen.program.nodes import (
     statements,
 )
 from nsmgen.schedule.nodes import Stage
+from nsmgen.support.graphs import components
 
 Item = Statement | Loop
 Node = int | Array  # an item by its place, or an array
@@ -33,7 +34,7 @@ def hoist(
     """What is not `worth` it stays in a loop if it can. `started` adjoints are not empty."""
     writers = Counter(each.target.array for each in statements(block))
     sole = {array for array, count in writers.items() if count == 1}.difference(started)
-    cycle_of = {node: cycle for cycle in map(set, _groups(_needs(block))) for node in cycle}
+    cycle_of = {node: cycle for cycle in map(set, components(_needs(block))) for node in cycle}
     items = [
         part
         for place, item in enumerate(block)
@@ -44,7 +45,7 @@ def hoist(
         return any(worth(replace(s, terms=(term,))) for s in statements([item]) for term in s.terms)
 
     needs = _needs(items)
-    groups = list(_groups(needs))
+    groups = list(components(needs))
     level = _levels(groups, needs, {place for place, item in enumerate(items) if leaves_loop(item)})
     blocks: dict[int, list[Item]] = defaultdict(list)
     for place, item in enumerate(items):
@@ -58,7 +59,7 @@ def hoist(
 
 def _needs_first(items: list[Item]) -> Block:
     """Outside a loop, a value must be computed before its past is read too."""
-    return tuple(items[node] for (node,) in _groups(_needs(items)) if isinstance(node, int))
+    return tuple(items[node] for (node,) in components(_needs(items)) if isinstance(node, int))
 
 
 def _known_part_first(
@@ -94,30 +95,6 @@ def _needs(items: Sequence[Item]) -> dict[Node, list[Node]]:
         for array in arrays_written([item]):
             needs[array].append(place)
     return needs
-
-
-def _groups(needs: Mapping[Node, list[Node]]) -> Iterator[list[Node]]:
-    """The strongly connected components, each after those that it needs. Gabow's method."""
-    path: list[Node] = []
-    place: dict[Node, int] = {}  # on the path, or -1 once the node's group is complete
-    heads: list[int] = []
-    visits: list[tuple[int, Iterator[Node]]] = [(-1, iter(list(needs)))]
-    while visits:
-        own, waiting = visits[-1]
-        if (node := next(waiting, None)) is None:
-            visits.pop()
-            if heads and heads[-1] == own:
-                group, path[own:] = path[heads.pop() :], []
-                place |= dict.fromkeys(group, -1)
-                yield group
-        elif node not in place:
-            place[node] = len(path)
-            heads.append(len(path))
-            visits.append((len(path), iter(needs.get(node, ()))))
-            path.append(node)
-        else:
-            while heads and 0 <= place[node] < heads[-1]:
-                heads.pop()
 
 
 def _levels(

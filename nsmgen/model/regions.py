@@ -46,6 +46,11 @@ class Region:
         """Smaller for a region that lies strictly inside this one."""
         return sum(map(sum, self.most))
 
+    def last(self, rank: int) -> Region:
+        """The points' last coordinates."""
+        kept = [0, *range(self.rank - rank + 1, self.rank + 1)]
+        return Region(tuple(tuple(self.most[a][b] for b in kept) for a in kept))
+
     def bounds(self) -> Iterator[Bound]:
         return ((a, b, most) for a, row in enumerate(self.most) for b, most in enumerate(row))
 
