@@ -21,6 +21,7 @@ from nsmgen.check.integration import read_integration
 from nsmgen.check.parts import ordered_parts
 from nsmgen.check.scope import Enough, Scope
 from nsmgen.check.settings import Settings
+from nsmgen.check.systems import check_systems, read_systems
 from nsmgen.model.nodes import Equation, Init, Integration, Model
 from nsmgen.model.timing import stored_depths
 from nsmgen.support.errors import Span, SpecError
@@ -45,6 +46,7 @@ def _model(scope: Scope, name: str, settings: Settings) -> Model:
     declarations = [each for each in statements if isinstance(each, tree.Declaration)]
     parameters = declare(scope, declarations, settings)
     parts, inits = _read_assignments(scope)
+    systems = read_systems(scope, parts)
     integration = _integration(scope, parts)
     # After a mistake in a statement, what seems to be missing may be in that statement.
     complete = not scope.mistakes
@@ -68,9 +70,12 @@ def _model(scope: Scope, name: str, settings: Settings) -> Model:
         equations=tuple(part.equation for each in parts.values() for part in each),
         inits=(),
         integration=integration,
+        systems=tuple(each.system for each in systems),
         source=scope.spec.text,
         settings=tuple(sorted(settings.texts.items())),
     )
+    if complete and systems:
+        check_systems(scope, model, systems)
     return _check_whole(scope, model, parts, inits, complete)
 
 
@@ -101,6 +106,10 @@ def _read_assignments(scope: Scope) -> tuple[Parts, list[WrittenInit]]:
 
 def _integration(scope: Scope, parts: Parts) -> Integration | None:
     statements = [each for each in scope.spec.statements if isinstance(each, tree.Integrate)]
+    for each in scope.spec.statements:
+        if isinstance(each, tree.Jump):
+            with scope.attempt():
+                raise Refusal("`jump` is not supported", each.equation.span)
     differential = [part for each in parts.values() for part in each if part.equation.differential]
     with scope.attempt():
         if statements:

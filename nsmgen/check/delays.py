@@ -171,6 +171,8 @@ def _cycle(model: Model, cycle: list[str], needs: dict[str, dict[str, Span | Non
     signals = [model.signal[name] for name in names if name != _INTEGRATOR]
     read = next(signal for signal in signals if signal.name == names[1] or names[1] == _INTEGRATOR)
     hint = f"read one of them a step earlier, as in {read.name}[{'t' if read.ahead else 't-1'}]"
+    if _INTEGRATOR not in names:
+        hint += f"; or, if they hold at once, write its equation as `solve {read.name}: ...`"
     if measuring := next((signal for signal in signals if signal.measures), None):
         name, output = measuring.name, measuring.measures
         hint = (

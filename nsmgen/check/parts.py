@@ -85,6 +85,7 @@ def _cycle(
 def _reads_itself(scope: Scope, signal: Signal, read: Read) -> Refusal:
     name, (now, before) = signal.name, ("t+1", "t") if signal.ahead else ("t", "t-1")
     hint = f"write {name}[{before}] for its previous value"
+    hint += f", or `solve {name}{'[t+1]' * signal.ahead}: ...` for an implicit equation"
     if read.delay.names - scope.sizes.keys():
         hint = "start the taps one step later"
     elif signal.shape and "_" in scope.quote(read.span).removeprefix(name):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from enum import IntEnum
+from functools import cached_property
 from itertools import groupby
 from math import isinf, prod
 
@@ -33,6 +34,7 @@ from nsmgen.model.nodes import (
     Signal,
     Softmax,
     Sum,
+    System,
     Weight,
     map_children,
     reads,
@@ -58,10 +60,12 @@ class Binding(IntEnum):
 def spec_text(model: Model, notes: Mapping[str, str] | None = None) -> str:
     """The whole spec. `notes` are comments for the declarations of signals, by name."""
     printer = Printer(model)
+    solved = {*printer.written_out, *(name for each in model.systems for name in each.unknowns)}
     blocks = [
         [f"# {line}".rstrip() for line in model.description.splitlines()]
         + _declarations(printer, notes or {}),
-        aligned([printer.sides(equation) for equation in model.equations]),
+        aligned([printer.sides(each) for each in model.equations if each.target not in solved])
+        + [printer.system(each) for each in model.systems],
     ]
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
 
@@ -93,6 +97,46 @@ class Printer:
         target = self.element(equation.target, equation.subscripts)
         target += "'" if equation.differential else self.time(-ONE if signal.ahead else ZERO)
         return target, self.right_side(equation)
+
+    @cached_property
+    def parts(self) -> dict[str, list[Equation]]:
+        parts: dict[str, list[Equation]] = {}
+        for equation in self.model.equations:
+            parts.setdefault(equation.target, []).append(equation)
+        return parts
+
+    @cached_property
+    def written_out(self) -> dict[str, Equation]:
+        """The residuals that a `solve` spells out. Any other is a signal that it sets to 0."""
+        return {
+            name: self.parts[name][0]
+            for system in self.model.systems
+            for name in system.residuals
+            if len(self.parts[name]) == 1 and self.model.signal[name].role == "stage"
+        }
+
+    def system(self, system: System) -> str:
+        head = f"solve {', '.join(map(self.unknown, system.unknowns))}:"
+        equations = [" = ".join(self.residual_sides(name)) for name in system.residuals]
+        line = f"{head} {', '.join(equations)}"
+        return line if len(line) <= WIDTH else f"{head}\n    " + ",\n    ".join(equations)
+
+    def unknown(self, name: str) -> str:
+        (start,), ahead = self.parts[name], self.model.signal[name].ahead
+        if start.body == Read(name, start.subscripts, ZERO if ahead else ONE):
+            return self.name(name) + self.time(-ONE) * ahead
+        return f"{self.sides(start)[0]} from {self.text(start.body)}"
+
+    def residual_sides(self, name: str) -> tuple[str, str]:
+        if not (equation := self.written_out.get(name)):
+            return self.read(Read(name)), "0"
+        left, right = equation.body, "0"
+        match left:
+            case Add((first, Call("-", (second,)))) if second != Number(0.0):
+                left, right = first, self.text(second)
+        ranges = equation.ranges
+        is_plain = not ranges or (len(ranges) == 1 and self.is_implied(ranges[0], [equation.body]))
+        return self.text(left), right + ("" if is_plain else self.for_clause(ranges))
 
     def init_sides(self, init: Init) -> tuple[str, str]:
         time = "" if init.time is None else f"[{self.whole(init.time)}]"
@@ -307,8 +351,9 @@ def _declarations(printer: Printer, notes: Mapping[str, str]) -> list[str]:
     lines = _listed("size", sizes)
     lines += _listed("const", [_constant(printer, each) for each in model.constants])
     lines += _listed("param", parameters)
+    declared = [each for each in model.signals if each.name not in printer.written_out]
     for (keyword, note), signals in groupby(
-        model.signals, lambda signal: (_keyword(signal), notes.get(signal.name))
+        declared, lambda signal: (_keyword(signal), notes.get(signal.name))
     ):
         listed = _listed(keyword, [_signal(signal) for signal in signals])
         lines += [f"{line}    # {' '.join(note.split())}" if note else line for line in listed]

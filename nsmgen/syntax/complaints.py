@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 
 from nsmgen.syntax.scan import Token
-from nsmgen.syntax.statements import KEYWORDS, Clause
+from nsmgen.syntax.statements import KEYWORDS, LEADS, Clause
 from nsmgen.syntax.tree import TRANSPOSE, Refusal, cover
 
 _RANGE = "a range is written `for k = 2..n`, or `sum_{j=1}^{n}`"
@@ -52,6 +52,8 @@ _FORMS = {
     "def": "def g(a) = a / (1 + abs(a))",
     "init": "init x = 0.5, y[-2] = 1",
     "integrate": "integrate rk4 step 0.1 substeps 4",
+    "solve": "solve p, q: p + q = u, p q = 1",
+    "jump": "jump x = x + dose",
 }
 
 
@@ -59,7 +61,7 @@ def check_spelling(clause: Clause) -> None:
     """Refuse what belongs to another language, before its words are taken for names."""
     first = clause.tokens[0]
     if not clause.keyword:
-        _check_first_word(clause.tokens)
+        _check_first_word((clause.lead or first, *clause.tokens[not clause.lead :]))
     elif (word := clause.keyword.text) != clause.kind:
         hint = f"write {clause.kind}, as in `{_FORMS[clause.kind]}`"
         raise Refusal(f"`{word}` is not a keyword", clause.keyword.span, hint)
@@ -91,6 +93,8 @@ def with_likelier_cause(clause: Clause, refusal: Refusal) -> Refusal:
 
 
 def _form(clause: Clause) -> str:
+    if clause.lead:
+        return f"the form is `{_FORMS[clause.lead.text]}`"
     return f"the form is `{_FORMS[clause.kind]}`" if clause.keyword else ""
 
 
@@ -120,7 +124,7 @@ def unexpected(clause: Clause, terminals: Sequence[Token], place: int) -> Refusa
         message = "there is nothing inside these brackets"
     elif token.kind == "_COMMA" and last.kind == following.kind == "NUMBER":
         hint = "a decimal point is written 0.5, and a list goes in square brackets"
-    elif token.kind == "_COMMA" and not clause.keyword:
+    elif token.kind == "_COMMA" and not form:
         hint = "write one equation a line, for one signal"
     elif token.kind == "OPEN" and place == 2 and clause.kind != "def":
         hint = f"a shape goes in square brackets; {form}"
@@ -150,7 +154,7 @@ def _cut_short(clause: Clause, terminals: Sequence[Token], form: str) -> Refusal
 def _check_first_word(tokens: Sequence[Token]) -> None:
     first, second = tokens[0], tokens[1] if len(tokens) > 1 else None
     has_equals = any(token.kind == "=" for token in tokens)
-    if first.kind != "WORD":
+    if first.kind != "WORD" or first.text in LEADS:
         return
     if first.text in KEYWORDS and (not has_equals or (second and second.kind == "BAD")):
         hint = f"the form is `{_FORMS[first.text]}`"
@@ -163,7 +167,7 @@ def _check_first_word(tokens: Sequence[Token]) -> None:
             hint = _CHOICE
         raise Refusal(f"a spec has no `{first.text}` statement", first.span, hint)
     if second and len(first.text) > 2 and "_" not in first.text:
-        hint = f"the keywords are {', '.join(KEYWORDS)}; a comment starts with #"
+        hint = f"the keywords are {', '.join((*KEYWORDS, *LEADS))}; a comment starts with #"
         raise Refusal(f"`{first.text}` is not a keyword", first.span, hint)
 
 

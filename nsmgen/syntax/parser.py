@@ -85,6 +85,16 @@ class _Builder:
         options = zip(map(_name, items[2::2]), items[3::2], strict=True)
         return tree.Integrate(_span(*items), _name(items[1]), tuple(options))
 
+    def solution(self, items: list[Any]) -> tree.Solve:
+        equations = tuple(each for each in items if isinstance(each, tree.Assignment))
+        return tree.Solve(_span(*items), tuple(items[1 : -len(equations)]), equations)
+
+    def unknown(self, items: list[Any]) -> tuple[Node, Node | None]:
+        return _settled(items[0]), items[1]
+
+    def jump(self, items: list[Any]) -> tree.Jump:
+        return tree.Jump(items[1])
+
     def expression(self, items: list[Any]) -> Any:
         if len(items) == 1:
             return items[0]

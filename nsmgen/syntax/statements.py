@@ -9,6 +9,7 @@ from nsmgen.syntax.scan import CLOSER, Token
 from nsmgen.syntax.tree import SIGNAL_KINDS, Refusal
 
 KEYWORDS = ("size", "const", "param", *SIGNAL_KINDS, "def", "init", "integrate")
+LEADS = ("solve", "jump")  # what follows these words is read as equations are
 OPERATORS = ("+", "-", "*", "/", "^", "**", "·", "⊙", "<", "<=", ">", ">=", "=", "..")
 _OTHER_KEYWORDS = {
     "parameter": "param", "parameters": "param", "weight": "param", "weights": "param",
@@ -21,6 +22,7 @@ _OTHER_KEYWORDS = {
 class Clause:
     keyword: Token | None  # None for an equation
     tokens: Sequence[Token]
+    lead: Token | None = None
 
     @property
     def kind(self) -> str:
@@ -38,12 +40,23 @@ def meant_keyword(word: str) -> str | None:
 def clauses(tokens: Sequence[Token]) -> Iterator[Clause]:
     for statement in _statements(tokens):
         two_words = [token.kind for token in statement[:2]] == ["WORD", "WORD"]
+        if two_words and statement[0].text in LEADS:
+            yield from _led_clauses(statement[0], statement[1:])
+            continue
         keyword = statement[0] if two_words and meant_keyword(statement[0].text) else None
         body = statement[1:] if keyword else statement
         if len(body) > 1 and body[-1].kind in (",", "."):
             body.pop()
         items = _items(body, split=keyword is not None and keyword.text != "integrate")
         yield from (Clause(keyword, item) for item in items)
+
+
+def _led_clauses(lead: Token, body: list[Token]) -> Iterator[Clause]:
+    if len(body) > 1 and body[-1].kind in (",", "."):
+        body.pop()
+    if lead.text == "solve" and ":" in (texts := [token.text for token in body]):
+        body[texts.index(":")] = replace(body[texts.index(":")], kind=":")
+    return (Clause(None, item, lead) for item in _items(body, split=lead.text == "jump"))
 
 
 def check_brackets(tokens: Sequence[Token]) -> None:
@@ -69,7 +82,8 @@ def check_brackets(tokens: Sequence[Token]) -> None:
 
 
 def _is_declaration(statement: Sequence[Token]) -> bool:
-    return len(statement) > 1 and statement[0].text in KEYWORDS and statement[1].kind == "WORD"
+    words = (*KEYWORDS, *LEADS)
+    return len(statement) > 1 and statement[0].text in words and statement[1].kind == "WORD"
 
 
 def _joins(token: Token) -> bool:
@@ -100,6 +114,7 @@ def _statements(tokens: Sequence[Token]) -> Iterator[list[Token]]:
             continue
         if broken and statement and not depth:
             listing = statement[-1].kind == "," and _is_declaration(statement)
+            listing |= statement[-1].text == ":" and statement[0].text == "solve"
             goes_on = listing or _joins(statement[-1]) or _joins(token)
             declares = _is_declaration(tokens[place : place + 2]) and not _joins(statement[-1])
             if not goes_on or (declares and tokens[place + 1].text != "measures"):

@@ -170,7 +170,21 @@ class Integrate:
     options: tuple[tuple[Name, Node], ...]
 
 
-Statement = Declaration | Assignment | Integrate
+@dataclass(frozen=True)
+class Solve:
+    """Each unknown comes with its `from`, if it has one."""
+
+    span: Span
+    unknowns: tuple[tuple[Node, Node | None], ...]
+    equations: tuple[Assignment, ...]
+
+
+@dataclass(frozen=True)
+class Jump:
+    equation: Assignment
+
+
+Statement = Declaration | Assignment | Integrate | Solve | Jump
 
 
 @dataclass(frozen=True)
@@ -233,4 +247,9 @@ def expressions(statement: Statement) -> tuple[Node, ...]:
             return tuple(filter(None, (name.arguments, shape, value, bounds, *(symbols or ()))))
         case Assignment(_, left, right, loops):
             return (left, right, *(limit for loop in loops for limit in loop.limits or ()))
+        case Solve(_, unknowns, equations):
+            heads = (node for pair in unknowns for node in pair if node)
+            return (*heads, *(node for each in equations for node in expressions(each)))
+        case Jump(equation):
+            return expressions(equation)
     return tuple(value for _, value in statement.options)

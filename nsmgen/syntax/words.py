@@ -21,6 +21,7 @@ TERMINALS = {
     "=": "_EQUALS", ",": "_COMMA", "..": "_DOTS", "'": "PRIME", "[": "SQUARE", "(": "OPEN",
     "{": "OPEN", **dict.fromkeys(")]}", "CLOSE"), **dict.fromkeys("*/·⊙", "TIMES"),
     **dict.fromkeys(("<", "<=", ">", ">="), "COMPARE"),
+    ":": "_COLON",
 }  # fmt: skip
 OPTIONS = ("step", "substeps", "hold")
 _ENDS_OPERAND = ("NAME", "NUMBER", "CLOSE", "SUPER")
@@ -96,6 +97,9 @@ class _Cutter:
             self.emit(own.get(keyword.text, "KEYWORD"), keyword)
             if keyword.text not in ("init", "integrate") and self.peek().kind == "WORD":
                 self.declared()
+        if lead := self.clause.lead:
+            self.emit(lead.text.upper(), lead)
+            self.on_the_left = False  # there is no function form here
         while (token := self.peek()) is not _END:
             self.on_the_left &= token.kind != "="
             if token.kind == "WORD":
@@ -161,6 +165,8 @@ class _Cutter:
             return "FOR"
         if not self.out or self.out[-1].kind not in _ENDS_OPERAND:
             return None
+        if word == "from" and self.out[0].kind == "SOLVE":
+            return None if any(each.kind == "_COLON" for each in self.out) else "_FROM"
         match self.clause.kind:
             case "integrate" if word in OPTIONS and (following.text or not self.kind_of(word)):
                 return "OPTION"
