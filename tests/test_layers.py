@@ -9,6 +9,8 @@ import nsmgen
 from nsmgen.check.reading import read_model
 from nsmgen.compiler import to_machine
 from nsmgen.program.nodes import in_loops
+from nsmgen.show.steps import small_steps
+from nsmgen.support.errors import UserError
 
 LSTM = """
 size L = 3, n = 4
@@ -178,3 +180,44 @@ def test_nothing_is_unrolled_and_only_one_index_is_a_loop(text, size):
 def test_a_cycle_among_elements_is_refused(old, new):
     with pytest.raises(nsmgen.SpecError, match="cycle with no delay"):
         read_model(LSTM.replace(old, new))
+
+
+@pytest.mark.parametrize("reference", SPECS)
+def test_the_canonical_form_gives_the_same_outputs(reference, tmp_path):
+    (path := tmp_path / "layers.nsm").write_text(SPECS[reference])
+    module = nsmgen.loads(nsmgen.canon(path, exact=True).text, backend="numpy")
+    params, u, _ = random_point(module, 0, 1, 5)
+    assert_close(module.run(params, u)[0][0], list(reference(params, u[0])), 1e-10)
+
+
+def test_layers_inside_a_differential_equation():
+    module = nsmgen.loads(
+        """
+        param w[3]
+        input u
+        state x
+        hidden a[3], h[3]
+        output y
+        a_1 = u + x
+        a_l = h_{l-1} for l = 2..3
+        h_l = tanh(w_l a_l)
+        x' = -h_3
+        y = x
+        integrate heun step 0.5
+        """,
+        backend="numpy",
+    )
+    w, x, inputs, wanted = [0.9, -1.3, 2.0], 0.0, [0.5, -1.0, 2.0, 0.3], []
+
+    def slope(a):
+        return -np.tanh(w[2] * np.tanh(w[1] * np.tanh(w[0] * a)))
+
+    for u in inputs:
+        wanted.append(x)
+        x += (slope(u + x) + slope(u + x + slope(u + x) / 2)) / 4
+    assert_close(module.run({"w": w}, np.c_[inputs])[0][:, 0], wanted, 1e-12)
+
+
+def test_printed_gradients_are_refused_by_name():
+    with pytest.raises(UserError, match="x, f, g, c, h take turns"):
+        small_steps(read_model(LSTM))

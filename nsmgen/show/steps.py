@@ -30,8 +30,10 @@ from nsmgen.model.nodes import (
     map_children,
     walk,
 )
+from nsmgen.model.order import signal_groups
 from nsmgen.model.timing import same_step_reads
 from nsmgen.model.whole import ONE, Range, Whole
+from nsmgen.support.errors import UserError
 from nsmgen.support.recursion import recursive
 
 LARGEST_ARGUMENT = 4  # nodes
@@ -48,6 +50,11 @@ class Steps:
 
 
 def small_steps(model: Model) -> Steps:
+    if group := next((each for each in signal_groups(model) if len(each) > 1), None):
+        raise UserError(
+            f"the gradient equations cannot be printed, because {', '.join(group)} take turns "
+            "within a step; `--stage program` shows how they are computed"
+        )
     cutter = _Cutter(model)
     order = TopologicalSorter(same_step_reads(model)).static_order()
     rank = {name: place for place, name in enumerate(order)}
