@@ -47,6 +47,7 @@ def render_module(template: str, model: Model, machine: Machine, dtype: str, **m
     start_bodies = {
         name: _at_once(block, names, machine, given, kept=needed)
         for name, block in vars(start).items()
+        if name != "marked"
     }
     parameters = model.parameters
     return (

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from nsmgen.model.whole import Range
 from nsmgen.program.chain_rule import chain, operand_slopes
+from nsmgen.program.markers import unmarked
 from nsmgen.program.nodes import (
     Array,
     Block,
@@ -33,7 +34,7 @@ def adjoint(forward: Block, overwritten: Collection[Array] = ()) -> Block:
                     target = derivative(item.target, "adjoint")
                     yield replace(item, target=target, terms=(Term(0.0),))
 
-    return tuple(reverse(forward))
+    return unmarked(tuple(reverse(forward)))
 
 
 def _pull_back(statement: Statement, inactive: set[Array]) -> Iterator[Statement | Loop]:

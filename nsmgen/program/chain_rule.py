@@ -15,6 +15,8 @@ def fold(function: str, *arguments: Scalar) -> Scalar:
     numbers = [each for each in arguments if isinstance(each, float)]
     if function == "where" and isinstance(arguments[0], float):
         return arguments[1] if arguments[0] else arguments[2]
+    if function == "detach" and numbers:
+        return numbers[0]
     if len(numbers) < len(arguments):
         return Operation(function, arguments)
     match function:
@@ -44,6 +46,10 @@ def operand_slopes(operation: Operation, result: Scalar) -> list[tuple[Scalar, S
     match operation:
         case Operation("+", (left, right)):
             return [(left, 1.0), (right, 1.0)]
+        case Operation("detach"):
+            return []
+        case Operation("follow", (_, leader)):
+            return [(leader, 1.0)]
         case Operation("-", (operand,)):
             return [(operand, -1.0)]
         case Operation("*", (left, right)) if left == right:

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import partial, reduce
+from math import inf
 
 from nsmgen.model.functions import COMPARISONS
 from nsmgen.model.nodes import (
@@ -18,10 +19,14 @@ from nsmgen.model.nodes import (
     Call,
     Equation,
     Expression,
+    Index,
+    Interpolate,
     Model,
     Number,
+    Pick,
     Product,
     Read,
+    Reduce,
     Softmax,
     Sum,
     bound_ranges,
@@ -31,6 +36,7 @@ from nsmgen.model.order import Order, Turns, pieces
 from nsmgen.model.timing import is_empty
 from nsmgen.model.whole import ONE, ZERO, Range, Whole, extremes
 from nsmgen.program.chain_rule import fold
+from nsmgen.program.markers import MARKERS
 from nsmgen.program.nodes import (
     Array,
     Element,
@@ -43,12 +49,13 @@ from nsmgen.program.nodes import (
     elements,
     fresh_name,
     indices,
+    map_elements,
 )
 from nsmgen.support.recursion import recursive
 
 LARGEST_BODY = 32  # nodes
 SMALL_ARGUMENT = 3  # nodes; a larger one is computed once, not again in every slope
-CHEAP = {"+", "*", "-", "where", "min", "max", "abs", "relu", "sign", *COMPARISONS}
+CHEAP = {"+", "*", "-", "where", "min", "max", "abs", "relu", "sign", *COMPARISONS, *MARKERS}
 NAMES = {"+": "sum", "*": "product", "-": "negated", "/": "ratio", "^": "power"}
 
 
@@ -165,7 +172,12 @@ class Lowering:
                 definition = self._definitions[function]
                 values = [self._argument(argument, scope) for argument in arguments]
                 bound = dict(zip(definition.arguments, values, strict=True))
-                return self._terms(definition.body, replace(scope, arguments=bound))
+                inner = replace(scope, arguments=bound)
+                if definition.derivative is None:
+                    return self._terms(definition.body, inner)
+                slope = fold("detach", self._value(definition.derivative, inner))
+                value = self._value(definition.body, inner)
+                return [Term(call("follow", value, fold("*", slope, values[0])))]
         return [Term(self._scalar(expression, scope))]
 
     def _scalar(self, expression: Expression, scope: Scope) -> Scalar:
@@ -180,6 +192,18 @@ class Lowering:
                 return self._product([self._value(factor, scope) for factor in factors], scope)
             case Softmax():
                 return self._softmax(expression, scope)
+            case Index(whole):
+                return self._whole(whole.substitute(scope.names), scope)
+            case Reduce():
+                return self._reduce(expression, scope)
+            case Pick(over, body, at):
+                inner = scope.within(over)
+                first = self._whole(over.first.substitute(scope.names), scope)
+                place = fold("+", self._value(at, scope), fold("-", first))
+                place = self._place(place, inner.ranges[-1].last.offset, scope)
+                return self._at(self._value(body, inner), place, inner, scope)
+            case Interpolate(slope=False):
+                return self._interpolate(expression, scope)
             case Call("-", (operand,)):
                 return fold("-", self._value(operand, scope))
             case Call("missing", (Read(name, subscripts),)):
@@ -256,6 +280,117 @@ class Lowering:
         chosen = replace(power, subscripts=tuple(s.substitute(at) for s in power.subscripts))
         return call("/", chosen, total)
 
+    def _count(self, index: str, scope: Scope) -> Element:
+        """An index as a number, from a constant that counts 0, 1, 2..."""
+        length = max(extremes(Whole.of(index), scope.ranges)[1], 1) + 1
+        name = f"count{length}"
+        while name in self._arrays:
+            name += "_"
+        return Element(Array(name, (length,), "constant"), (Whole.of(index),))
+
+    def _whole(self, whole: Whole, scope: Scope) -> Scalar:
+        terms = [
+            self._product([float(times), *(self._count(i, scope) for i in monomial)], scope)
+            for monomial, times in whole.terms
+        ]
+        return reduce(partial(fold, "+"), terms or [0.0])
+
+    def _reduce(self, node: Reduce, scope: Scope) -> Scalar:
+        inner = scope.within(node.over)
+        over = inner.ranges[-1:]
+        if is_empty(inner.ranges):
+            return {"min": inf, "prod": 1.0, "mean": inf - inf}.get(node.kind, -inf)
+        value = self._bounded(self._value(node.body, inner), inner, 1)
+        match node.kind:
+            case "mean":
+                total = self._temporary([Term(value, over)], scope)
+                return fold("/", total, self._length(over[0].length, scope))
+            case "max":
+                return self._greatest(value, inner, scope)
+            case "min":
+                return fold("-", self._greatest(fold("-", value), inner, scope))
+            case "prod":
+                return self._running_product(value, inner, scope)
+        peak = self._temporary([Term(value, over)], scope, "max")
+        shift = call("where", call("<", call("abs", peak), inf), peak, 0.0)
+        power = self._temporary([Term(call("exp", call("+", value, call("-", shift))))], inner)
+        total = self._temporary([Term(power, over)], scope)
+        return call("+", shift, self._temporary([Term(call("log", total))], scope))
+
+    def _length(self, length: Whole, scope: Scope) -> Scalar:
+        return fold("max", self._bounded(self._whole(length, scope), scope, 1), 0.0)
+
+    def _greatest(self, value: Scalar, inner: Scope, scope: Scope) -> Scalar:
+        over = inner.ranges[-1:]
+        rank = call("-", self._count(over[0].index, inner))
+        peak = self._temporary([Term(value, over)], scope, "max")
+        ties = call("where", call(">=", value, peak), rank, -inf)
+        first = self._temporary([Term(ties, over)], scope, "max")
+        winner = Term(call("where", call("==", rank, first), value, 0.0), over)
+        return call("follow", peak, self._temporary([winner], scope))
+
+    def _running_product(self, value: Scalar, inner: Scope, scope: Scope) -> Scalar:
+        """One factor after another, so that the gradient needs no division by a factor of 0."""
+        over, count = inner.ranges[-1], extremes(inner.ranges[-1].last, scope.ranges)[1] + 1
+        every = Range(f"{over.index}_turn", ZERO, Whole.of(count - 1))
+        turn, outer = Whole.of(every.index), scope.ranges[len(self._loops) :]
+        around = replace(scope, ranges=(*scope.ranges, every))
+        place = self._count(every.index, around)
+        if over.names:  # factors outside a range that varies are 1
+            here = call("==", self._count(over.index, inner), place)
+            terms = [Term(call("where", here, each, 0.0), (over,)) for each in (value, 1.0)]
+            inside, is_inside = (self._temporary([term], around) for term in terms)
+            factor: Scalar = call("where", call(">", is_inside, 0.0), inside, 1.0)
+        else:
+            factor = map_elements(value, lambda read: _moved(read, {over.index: turn}))
+        shape = (*(extremes(each.last, scope.ranges)[1] + 1 for each in scope.ranges), count + 1)
+        array = Array(self._fresh_name([Term(call("*", 1.0, 1.0))], "="), shape, "temporary")
+
+        def at(position: Whole) -> Element:
+            return Element(array, (*(Whole.of(each.index) for each in scope.ranges), position))
+
+        step = Term(call("*", at(turn), factor))
+        self._ordered += [
+            Statement(at(ZERO), outer, (Term(1.0),), equation=self._equation),
+            Loop(every, (Statement(at(turn + 1), outer, (step,), equation=self._equation),)),
+        ]
+        self._changing.update([array] if self._loops else [])
+        return at(Whole.of(count))
+
+    def _place(self, place: Scalar, last: int, scope: Scope) -> Scalar:
+        """A whole number from 0 to `last`, even for a NaN."""
+        place = self._bounded(place, scope, 1)
+        inside = fold("where", fold(">", place, 0.0), fold("min", place, float(last)), 0.0)
+        return self._bounded(fold("detach", self._bounded(fold("floor", inside), scope)), scope, 1)
+
+    def _at(self, value: Scalar, place: Scalar, inner: Scope, scope: Scope) -> Scalar:
+        """The value where the innermost index is at `place`."""
+        over = inner.ranges[-1:]
+        here = call("==", self._count(over[0].index, inner), place)
+        return self._temporary([Term(call("where", here, value, 0.0), over)], scope)
+
+    def _interpolate(self, node: Interpolate, scope: Scope) -> Scalar:
+        inner = scope.within(node.over)
+        over, x = inner.ranges[-1], self._bounded(self._value(node.at, scope), scope, 1)
+        value, last = self._value(node.body, inner), over.last.offset
+        if not last:
+            return fold("where", fold("==", x, x), self._at(value, 0.0, inner, scope), x)
+        knot = self._whole(Whole.of(inner.names[over.index]), inner)
+        if node.knots:
+            knot = Element(self._arrays[node.knots], (Whole.of(over.index),))
+        passed = self._temporary(
+            [Term(call("where", call(">=", x, knot), 1.0, 0.0), (over,))], scope
+        )
+        left = self._place(call("+", passed, -1.0), last - 1, scope)
+        (x0, y0), (x1, y1) = (
+            [self._at(each, place, inner, scope) for each in (knot, value)]
+            for place in (left, call("+", left, 1.0))
+        )
+        ratio = call("/", call("+", x, call("-", x0)), call("+", x1, call("-", x0)))
+        held = call("where", call(">=", x, x1), 1.0, self._bounded(ratio, scope))
+        share = self._bounded(call("where", call("<", x, x0), 0.0, held), scope, 1)
+        return call("+", call("*", call("+", 1.0, call("-", share)), y0), call("*", share, y1))
+
     def _changes(self, terms: Iterable[Term]) -> bool:
         """Whether the terms need what the loops in hand are still computing."""
         return any(
@@ -319,6 +454,11 @@ def _loop_index(turns: Turns, equations: list[Equation], scope: Scope) -> str:
     bound = (over for each in equations for node in walk(each.body) for over in bound_ranges(node))
     ranges = (*scope.ranges, *bound, *(over for piece in inside for over in piece.ranges))
     return fresh_name(next(given, "turn"), {*scope.names, *(over.index for over in ranges)})
+
+
+def _moved(read: Element, values: Mapping[str, Whole]) -> Element:
+    subscripts = tuple(each.substitute(values) for each in read.subscripts)
+    return Element(read.array, subscripts, read.delay.substitute(values))
 
 
 def _size(scalar: Scalar) -> int:

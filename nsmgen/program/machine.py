@@ -4,14 +4,25 @@ from nsmgen.model.nodes import Model, Signal
 from nsmgen.model.order import equation_numbers, order_of, signal_groups
 from nsmgen.model.timing import is_empty, stored_depths
 from nsmgen.model.whole import ZERO, Range, Whole
-from nsmgen.program.adjoint import adjoint
+from nsmgen.program.derived import programs_of
 from nsmgen.program.lower import Lowering, Scope
-from nsmgen.program.nodes import Array, Block, Element, Machine, Programs, Statement, Term, call
-from nsmgen.program.tangent import tangent
+from nsmgen.program.nodes import (
+    Array,
+    Block,
+    Element,
+    Machine,
+    Statement,
+    Term,
+    arrays_read,
+    call,
+)
 from nsmgen.program.verify import verified
+from nsmgen.support.errors import UserError
 
 
 def derive(model: Model, headings: tuple[str, ...]) -> Machine:
+    if model.systems:
+        raise UserError("a spec with `solve` can be checked, but not yet compiled")
     depths = stored_depths(model)
     arrays = {p.name: Array(p.name, model.extents(p.shape), "parameter") for p in model.parameters}
     arrays |= {c.name: Array(c.name, model.extents(c.shape), "constant") for c in model.constants}
@@ -36,16 +47,20 @@ def derive(model: Model, headings: tuple[str, ...]) -> Machine:
         return arrays[signal.name].whole(int(signal.ahead))[0]
 
     step, start = _step(model, arrays, inputs), _start(model, arrays, pasts)
+    constants = {arrays[c.name]: c.values for c in model.constants if len(c.values) > 1}
+    for array in arrays_read(step + start):
+        if array.kind == "constant" and array.name not in arrays:  # see `Lowering._count`
+            constants[array] = tuple(map(float, range(array.size)))
     machine = Machine(
         parameters=tuple(arrays[parameter.name] for parameter in model.parameters),
-        constants={arrays[c.name]: c.values for c in model.constants if len(c.values) > 1},
+        constants=constants,
         inputs=inputs,
         outputs={s.name: observed(s) for s in model.signals if s.role == "output"},
         traced={s.name: observed(s) for s in model.signals if s.role not in ("stage", "started")},
         stored=stored,
-        step=Programs(step, adjoint(step), tangent(step)),
+        step=programs_of(step),
         pasts=tuple(pasts.values()),
-        start=Programs(start, adjoint(start, overwritten=set(pasts.values())), tangent(start)),
+        start=programs_of(start, overwritten=set(pasts.values())),
         flag=next((arrays[s.name] for s in model.signals if s.role == "started"), None),
         headings=headings,
     )

@@ -138,11 +138,13 @@ class Programs:
               Adjoints of parameters and of delayed signals gather over steps.
     tangent   Runs after `forward`, on its values, from the first step to the last. It assigns the
               tangent of all that `forward` assigns, from those of parameters, inputs and the past.
+    marked    `forward` with the operations of `markers.py`, from which the other two are derived.
     """
 
     forward: Block
     adjoint: Block
     tangent: Block
+    marked: Block
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import reduce
 
 from nsmgen.program.chain_rule import chain, operand_slopes
+from nsmgen.program.markers import unmarked
 from nsmgen.program.nodes import (
     Array,
     Block,
@@ -49,4 +50,4 @@ def tangent(forward: Block, fixed: Collection[Array] = ()) -> Block:
                 target = derivative(item.target, "tangent")
                 yield replace(item, target=target, terms=terms or (Term(0.0),))
 
-    return tuple(push(forward))
+    return unmarked(tuple(push(forward)))

@@ -13,7 +13,7 @@ def machine_text(machine: Machine) -> str:
         section(f"{which} of {what}", block)
         for what, programs in (("a step", machine.step), ("the initial state", machine.start))
         for which, block in vars(programs).items()
-        if block
+        if block and which != "marked"
     ]
     return "\n\n".join(sections) + "\n"
 

@@ -23,8 +23,8 @@ from nsmgen.model.nodes import (
     Product,
     Read,
     Signal,
-    Softmax,
     Sum,
+    bound_ranges,
     map_children,
 )
 from nsmgen.model.timing import reachable, signal_reads, stored_depths
@@ -211,8 +211,7 @@ class _Integrator:
         ]
 
     def at_stage(self, node: Expression, ranges: tuple[Range, ...], stage: Stage) -> Expression:
-        if isinstance(node, Sum | Softmax):
-            ranges = (*ranges, node.over)
+        ranges = (*ranges, *bound_ranges(node))
         if isinstance(node, Call) and node.function == "missing":
             return node
         if not isinstance(node, Read) or node.name not in self.model.signal:

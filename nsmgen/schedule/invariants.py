@@ -12,6 +12,8 @@ from math import prod
 from nsmgen.model.functions import COMPARISONS
 from nsmgen.model.whole import ZERO, Range, Whole, extremes
 from nsmgen.program.adjoint import adjoint
+from nsmgen.program.derived import programs_of
+from nsmgen.program.markers import unmarked
 from nsmgen.program.nodes import (
     Array,
     Block,
@@ -20,7 +22,6 @@ from nsmgen.program.nodes import (
     Loop,
     Machine,
     Operation,
-    Programs,
     Scalar,
     Statement,
     Term,
@@ -34,7 +35,6 @@ from nsmgen.program.nodes import (
     map_reads,
     select,
 )
-from nsmgen.program.tangent import tangent
 from nsmgen.program.verify import verified
 from nsmgen.schedule.gradients import for_each_step
 from nsmgen.schedule.prune import prune, sources
@@ -45,7 +45,7 @@ LEAST_WORK = 64  # operations a step; fewer are done sooner than NumPy is called
 def hoist_invariants(machine: Machine) -> Machine:
     outputs = [element.array for element in machine.outputs.values()]
     edge = [*machine.inputs.values(), *machine.stored, *outputs]
-    forward = tuple(_with_parts_named(machine, _invariant(machine.step.forward, edge)))
+    forward = tuple(_with_parts_named(machine, _invariant(machine.step.marked, edge)))
     invariant, work = _invariant(forward, edge), Counter[Array]()
     for statement, loops in in_loops(select(forward, lambda each: each.target.array in invariant)):
         for term in statement.terms:
@@ -63,7 +63,7 @@ def hoist_invariants(machine: Machine) -> Machine:
     once = prune(forward, arrays)
     invariants = Invariants(
         {a: tuple(p for p in machine.parameters if p in sources(once, [a])) for a in arrays},
-        verified("hoisting invariants", once, machine),
+        verified("hoisting invariants", unmarked(once), machine),
         for_each_step(adjoint(once)),
         machine.traced,
     )
@@ -71,7 +71,7 @@ def hoist_invariants(machine: Machine) -> Machine:
         machine,
         parameters=(*machine.parameters, *(hoisted[array] for array in arrays)),
         traced=traced,
-        step=Programs(verified("hoisting invariants", step, machine), adjoint(step), tangent(step)),
+        step=programs_of(verified("hoisting invariants", step, machine)),
         invariants=invariants,
     )
 
@@ -88,7 +88,7 @@ def _invariant(forward: Block, edge: Iterable[Array]) -> set[Array]:
 
 def _with_parts_named(machine: Machine, invariant: set[Array]) -> Iterator[Statement | Loop]:
     """The step, in which each large invariant part of another statement is a temporary."""
-    forward = machine.step.forward
+    forward = machine.step.marked
     taken = {a.name for a in (*arrays_read(forward), *arrays_written(forward), *machine.parameters)}
     taken |= machine.traced.keys()
     named: dict[tuple[Scalar, tuple[Range, ...]], Element] = {}

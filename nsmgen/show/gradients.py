@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from nsmgen.model.algebra import NOTHING, UNIT, Condition, negated, product, summed, total
+from nsmgen.model.constructs import refuse_constructs
 from nsmgen.model.editing import fresh_index, substitute
 from nsmgen.model.nodes import (
     Add,
@@ -67,6 +68,7 @@ class Use:
 
 
 def derive(model: Model) -> Derivation:
+    refuse_constructs(model, "the listing of gradient equations")
     steps = small_steps(integrate(model))
     model = steps.model
     parameters = {each.name for each in model.parameters}

@@ -41,7 +41,7 @@ def _has_matrix_layout(machine: Machine) -> bool:
 def render(model: Model, machine: Machine, dtype: str) -> str:
     machine, lanes = hoist_invariants(machine), 16 if dtype == "float32" else 8
     step, schedule, names = machine.step, build_schedule(machine), c_names()
-    by_parameters = tangent(step.forward, [a for a in machine.inputs.values() if not a.depth])
+    by_parameters = tangent(step.marked, [a for a in machine.inputs.values() if not a.depth])
     wide = plain_layout(machine, schedule, names, dtype, lanes)
     narrow = plain_layout(machine, schedule, names, dtype, lanes, by_parameters)
     matrix = None

@@ -55,7 +55,11 @@ def render(model: Model, machine: Machine, dtype: str, schedule: Layout | None =
         "widths": widths,
         "lanes": WARP if schedule == "thread" else 1,
     }
-    called = {"max", *functions_called(*vars(machine.step).values())}  # the prelude uses max
+    step = machine.step  # and the prelude uses max
+    called = {
+        "max",
+        *functions_called(step.forward, step.adjoint, step.tangent),
+    }
     template = environment().get_template("cuda/kernels.cu.j2")
     source = template.render(
         parts,

@@ -129,7 +129,7 @@ class StatementPrinter:
         if loops := [self._place.loop(over) for over in term.ranges if over.index in self._looped]:
             loop = " ".join(loops)
             if self._statement.mode == "max":
-                return Code(f"np.max([{code.text} {loop}], axis=0)")
+                return Code(f"np.max([{code.text} {loop}], axis=0, initial=-np.inf)")
             return Code(f"sum({code.text} {loop})")
         return code
 
@@ -143,8 +143,10 @@ class StatementPrinter:
         axes = ([0, 1] if self._gathers else []) + list(range(-len(summed), 0))
         if not axes:
             return code
-        method = "max" if self._statement.mode == "max" else "sum"
-        return Code(f"{code.at(ATOM)}.{method}(axis={axes[0] if len(axes) == 1 else tuple(axes)})")
+        along = f"axis={axes[0] if len(axes) == 1 else tuple(axes)}"
+        if self._statement.mode == "max":
+            return Code(f"{code.at(ATOM)}.max({along}, initial=-np.inf)")
+        return Code(f"{code.at(ATOM)}.sum({along})")
 
     def _contraction(self, body: Scalar, summed: list[str]) -> Code | None:
         """A product of two elements that BLAS or einsum can sum without forming it."""

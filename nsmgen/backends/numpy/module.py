@@ -32,7 +32,7 @@ def render(model: Model, machine: Machine, dtype: str) -> str:
     programs = {
         "forward": schedule.forward,
         "adjoint": (*schedule.adjoint, Stage(schedule.gradients, in_loop=False)),
-        "tangent": (Stage(tangent(step.forward, fixed)),),
+        "tangent": (Stage(tangent(step.marked, fixed)),),
     }
     return render_module(
         "numpy.py.j2",

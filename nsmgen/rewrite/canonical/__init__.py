@@ -16,6 +16,7 @@ from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Literal
 
+from nsmgen.model.constructs import refuse_constructs
 from nsmgen.model.nodes import Model, reads
 from nsmgen.model.text import spec_text
 from nsmgen.model.timing import stored_depths
@@ -126,6 +127,7 @@ def minimal_order(model: Model, *, exact: bool = False) -> int:
 
 def _graphs(discrete: Model) -> Iterator[Graph]:
     """The graph as written, then those that may be cut finer."""
+    refuse_constructs(discrete, "the canonical form")
     plain = without_taps(discrete)
     yield graph_of(plain, {})
     spread = spread_sums(plain)
