@@ -69,6 +69,7 @@ def render_module(template: str, model: Model, machine: Machine, dtype: str, **m
             signals=_shapes((machine.invariants or machine).traced),
             traced=_shapes(machine.traced),
             measures={s.name: s.measures for s in model.signals if s.measures},
+            symbols={s.name: model.extents(s.symbols) for s in model.signals if s.symbols},
             state_entries=list(_state_entries(machine)),
             pasts={past.name: past.shape for past in pasts},
             start=start_bodies,

@@ -56,6 +56,8 @@ class Scaling:
             y = Affine.identity(len(y.mean))
         measuring, measured = measuring_columns(module)
         u.mean[measuring], u.scale[measuring] = y.mean[measured], y.scale[measured]
+        for name in getattr(module, "SYMBOLS", ()):
+            u.mean[module.INPUTS[name]], u.scale[module.INPUTS[name]] = 0, 1
         return Scaling(u, y)
 
     def standardise(self, record: Record) -> Record:
