@@ -146,7 +146,7 @@ def _free_indices(scope: Scope, node: tree.Node) -> list[tree.Name]:
 
 def check_systems(scope: Scope, model: Model, written: Sequence[WrittenSystem]) -> None:
     """Refuse the systems that are singular whatever the numbers are."""
-    needs = same_step_reads(model)
+    needs = same_step_reads(replace(model, systems=()))
     for system in model.systems:
         for unknown in system.unknowns:
             needs[unknown] = list(system.residuals)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import product
 
 from nsmgen.model.nodes import Equation, Model, Read, reads
 from nsmgen.model.whole import Range, extremes
@@ -47,6 +48,9 @@ def same_step_reads(model: Model) -> dict[str, list[str]]:
         for read, newest, _ in signal_reads(model, equation):
             if newest == 0 and read.name != equation.target:
                 needs[equation.target][read.name] = None
+    for system in model.systems:
+        for unknown, residual in product(system.unknowns, system.residuals):
+            needs[unknown][residual] = needs[residual][unknown] = None
     return {name: list(others) for name, others in needs.items()}
 
 

@@ -27,7 +27,8 @@ def adjoint(forward: Block, overwritten: Collection[Array] = ()) -> Block:
     def reverse(block: Block) -> Iterator[Statement | Loop]:
         for item in reversed(block):
             if isinstance(item, Loop):
-                yield Loop(item.over, tuple(reverse(item.body)), not item.backwards)
+                if body := tuple(reverse(item.body)):
+                    yield Loop(item.over, body, not item.backwards)
             elif item.target.array not in inactive:
                 yield from _pull_back(item, inactive)
                 if item.target.array in overwritten:

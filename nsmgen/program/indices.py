@@ -31,7 +31,7 @@ def standard_indices(block: Block, names: Mapping[str, Whole] | None = None) -> 
     def rename(item: Statement | Loop) -> Statement | Loop:
         if isinstance(item, Loop):
             (over,), inner = enter([item.over], names or {})
-            return Loop(over, standard_indices(item.body, inner), item.backwards)
+            return replace(item, over=over, body=standard_indices(item.body, inner))
         ranges, inner = enter(item.ranges, names or {})
         terms = tuple(term(each, inner) for each in item.terms)
         return replace(item, target=element(item.target, inner), ranges=ranges, terms=terms)

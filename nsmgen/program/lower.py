@@ -51,6 +51,7 @@ from nsmgen.program.nodes import (
     indices,
     map_elements,
 )
+from nsmgen.program.workspace import Workspace
 from nsmgen.support.recursion import recursive
 
 LARGEST_BODY = 32  # nodes
@@ -118,6 +119,12 @@ class Lowering:
                     self._arrays[equation.target], inner.positions(equation.subscripts)
                 )
                 self.assign(target, equation.body, inner, equation=item.number)
+
+    def workspace(self, label: str) -> Workspace:
+        def count(over: Range) -> Element:
+            return self._count(over.index, Scope({}, (over,)))
+
+        return Workspace(lambda what: self._unique(f"{label}_{what}"), count)
 
     def _take_turns(self, turns: Turns, scope: Scope) -> None:
         equations = [self._model.equations[piece.number] for piece in pieces(turns.body)]
@@ -439,7 +446,10 @@ class Lowering:
         body, what = terms[0].body, "peak" if mode == "max" else "sum"
         if len(terms) == 1 and not terms[0].ranges and isinstance(body, Operation):
             what = NAMES.get(body.function, body.function)
-        name = stem = f"{self._label}_{what}"
+        return self._unique(f"{self._label}_{what}")
+
+    def _unique(self, stem: str) -> str:
+        name = stem
         while name in self._counts:
             self._counts[stem] += 1
             name = f"{stem}{self._counts[stem]}"

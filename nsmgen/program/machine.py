@@ -6,6 +6,7 @@ from nsmgen.model.timing import is_empty, stored_depths
 from nsmgen.model.whole import ZERO, Range, Whole
 from nsmgen.program.derived import programs_of
 from nsmgen.program.lower import Lowering, Scope
+from nsmgen.program.newton import solved
 from nsmgen.program.nodes import (
     Array,
     Block,
@@ -21,8 +22,6 @@ from nsmgen.support.errors import UserError
 
 
 def derive(model: Model, headings: tuple[str, ...]) -> Machine:
-    if model.systems:
-        raise UserError("a spec with `solve` can be checked, but not yet compiled")
     depths = stored_depths(model)
     arrays = {p.name: Array(p.name, model.extents(p.shape), "parameter") for p in model.parameters}
     arrays |= {c.name: Array(c.name, model.extents(c.shape), "constant") for c in model.constants}
@@ -80,7 +79,19 @@ def _step(model: Model, arrays: dict[str, Array], inputs: dict[str, Array]) -> B
             predicted = arrays[measured].whole(int(model.signal[measured].ahead))[0]
             body = call("where", call("isnan", given), predicted, given)
             lowering.block.append(Statement(target, ranges, (Term(body),)))
+        first = len(lowering.block)
         lowering.follow(order_of(model, [number for name in group for number in numbers[name]]))
+        if systems := [each for each in model.systems if each.unknowns[0] in group]:
+            if looped := next((name for name in group if model.signal[name].measures), None):
+                raise UserError(
+                    f"a `solve` cannot read {looped}[t], which stands for its own result"
+                )
+            unknowns = [arrays[name] for each in systems for name in each.unknowns]
+            residuals = [arrays[name] for each in systems for name in each.residuals]
+            work = lowering.workspace(unknowns[0].name)
+            lowering.block[first:] = solved(
+                tuple(lowering.block[first:]), unknowns, residuals, work
+            )
     return tuple(lowering.block)
 
 

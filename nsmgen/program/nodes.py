@@ -118,11 +118,16 @@ class Statement:
 
 @dataclass(frozen=True)
 class Loop:
-    """Runs `body` for one value of the index after another, last to first if `backwards`."""
+    """Runs `body` for one value of the index after another, last to first if `backwards`.
+
+    A loop with `until` is a search. It stops once that is above 0, and a turn too many changes
+    nothing. Its statements overwrite each other's results, and what it writes has no derivative.
+    """
 
     over: Range
     body: tuple[Statement | Loop, ...]
     backwards: bool = False
+    until: Element | None = None
 
 
 Block = tuple[Statement | Loop, ...]
@@ -221,6 +226,15 @@ def map_reads(block: Block, change: Callable[[Element], Element]) -> Block:
     return tuple(map(rewrite, block))
 
 
+def map_statements(block: Block, change: Callable[[Statement], Statement]) -> Block:
+    return tuple(
+        replace(item, body=map_statements(item.body, change))
+        if isinstance(item, Loop)
+        else change(item)
+        for item in block
+    )
+
+
 def fresh_name(stem: str, taken: set[str]) -> str:
     """A name that is not taken, and from now on is."""
     name = next(each for n in count() if (each := f"{stem}{n or ''}") not in taken)
@@ -261,10 +275,16 @@ def arrays_written(block: Sequence[Statement | Loop]) -> list[Array]:
     return list(dict.fromkeys(statement.target.array for statement in statements(block)))
 
 
+def searched_arrays(block: Block) -> list[Array]:
+    """Those that a search overwrites."""
+    return arrays_written([item for item in block if isinstance(item, Loop) and item.until])
+
+
 def inactive_arrays(block: Block) -> set[Array]:
-    """Those with no derivative: constants, and the peak that a softmax subtracts and cancels."""
+    """Those with no derivative: constants, what a search writes, and peaks such as a softmax's."""
     constants = {array for array in arrays_read(block) if array.kind == "constant"}
-    return constants | {each.target.array for each in statements(block) if each.mode == "max"}
+    peaks = {each.target.array for each in statements(block) if each.mode == "max"}
+    return constants | peaks | {*searched_arrays(block)}
 
 
 def select(block: Block, wanted: Callable[[Statement], bool]) -> Block:

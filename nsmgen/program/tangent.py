@@ -40,7 +40,8 @@ def tangent(forward: Block, fixed: Collection[Array] = ()) -> Block:
     def push(block: Block) -> Iterator[Statement | Loop]:
         for item in block:
             if isinstance(item, Loop):
-                yield replace(item, body=tuple(push(item.body)))
+                if body := tuple(push(item.body)):
+                    yield replace(item, body=body)
             elif item.target.array not in inactive:
                 terms = tuple(
                     Term(part, term.ranges)

@@ -31,6 +31,8 @@ def _lines(block: Block) -> Iterator[str]:
         if isinstance(item, Loop):
             yield f"for {_ranges(item.over)}, {'last' if item.backwards else 'first'} one first:"
             yield from (f"    {line}" for line in _lines(item.body))
+            if item.until:
+                yield f"    stop if {_scalar(item.until)} > 0"
         else:
             sign, reduction = ("=", "max") if item.mode == "max" else (item.mode, "sum")
             total = " + ".join(_term(term, reduction) for term in item.terms)

@@ -29,6 +29,7 @@ from nsmgen.model.nodes import (
 )
 from nsmgen.model.timing import reachable, signal_reads, stored_depths
 from nsmgen.model.whole import ONE, ZERO, Range, extremes
+from nsmgen.support.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,8 @@ class Stage:
 
 def integrate(model: Model) -> Model:
     if model.integration and any(equation.differential for equation in model.equations):
+        if model.systems:
+            raise UserError("a spec with differential equations cannot have a `solve`")
         return _Integrator(model, model.integration).run()
     return replace(model, integration=None) if model.integration else model
 

@@ -33,6 +33,7 @@ from nsmgen.program.nodes import (
     in_loops,
     indices,
     map_reads,
+    searched_arrays,
     select,
 )
 from nsmgen.program.verify import verified
@@ -45,6 +46,7 @@ LEAST_WORK = 64  # operations a step; fewer are done sooner than NumPy is called
 def hoist_invariants(machine: Machine) -> Machine:
     outputs = [element.array for element in machine.outputs.values()]
     edge = [*machine.inputs.values(), *machine.stored, *outputs]
+    edge += searched_arrays(machine.step.marked)
     forward = tuple(_with_parts_named(machine, _invariant(machine.step.marked, edge)))
     invariant, work = _invariant(forward, edge), Counter[Array]()
     for statement, loops in in_loops(select(forward, lambda each: each.target.array in invariant)):

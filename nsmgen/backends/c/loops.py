@@ -85,7 +85,12 @@ class LoopPrinter:
         for item in fused(block, lambda each: (self._tiles_for(each), self._guard(each)), is_slow):
             lines += self._heading(next(statements([item])) if isinstance(item, Loop) else item[0])
             if isinstance(item, Loop):
-                lines += _braced(self._for(item.over, item.backwards), self._block(item.body))
+                body = self._block(item.body)
+                if item.until:
+                    done = self._storage.element(item.until)
+                    test = f"all_lanes({done} > 0)" if self._storage.wide else f"{done} > 0"
+                    body.append(f"if ({test}) break;")
+                lines += _braced(self._for(item.over, item.backwards), body)
             else:
                 lines += self._nest(item)
         return lines

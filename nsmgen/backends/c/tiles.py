@@ -22,6 +22,7 @@ from nsmgen.program.nodes import (
     elements,
 )
 
+USUAL_TURNS = 4  # of a search
 SHORTEST_VECTOR = 3  # a shorter last axis is not padded, and is left to scalar code
 LONG = 8  # a sum this long is worth partial sums, and an axis this long fills a vector
 # A compiler's time grows faster than a function's length, so a long step is split into parts.
@@ -145,7 +146,8 @@ def cost(block: Block, lanes: int = 0, outer: tuple[Range, ...] = ()) -> int:
     total = 0
     for item in block:
         if isinstance(item, Loop):
-            total += cost(item.body, lanes, (*outer, item.over))
+            over = replace(item.over, last=Whole.of(USUAL_TURNS - 1)) if item.until else item.over
+            total += cost(item.body, lanes, (*outer, over))
             continue
         tiles = tiles_for(item, narrow=True) if lanes else ()
         for term in item.terms:

@@ -147,7 +147,9 @@ class _Writer:
         head = f"for (int {index} = {axis.first}; {index} <= {last}; ++{index})"
         if repeat.backwards:
             head = f"for (int {index} = {last}; {index} >= {axis.first}; --{index})"
-        pragma = "#pragma unroll" if self.alone else "#pragma unroll 1"
+        if repeat.until:
+            body.append(f"if ({self._element(repeat.until)} > 0) break;")
+        pragma = "#pragma unroll" if self.alone and not repeat.until else "#pragma unroll 1"
         return [pragma, *braces(head, only_if(axis.guards, body))]
 
     def _rounds(self, task: Task) -> Lines:

@@ -96,6 +96,7 @@ class Repeat:
     axis: Axis
     backwards: bool
     phases: Phases
+    until: Element | None = None
 
 
 Phases = tuple[tuple[Task | Repeat, ...], ...]  # a barrier ends each
@@ -156,8 +157,10 @@ class Plan:
                 uses[access.element.array].append(access)
         homes: dict[Array, Home] = {}
         room = SHARED_WORDS // self.words
+        repeats = (item for phase in self.step for item in phase if isinstance(item, Repeat))
+        read_by_all = {each.until.array for each in repeats if each.until}
         for array in sorted(uses, key=extent):
-            if self.schedule == "thread" or _is_private(uses[array]):
+            if self.schedule == "thread" or (_is_private(uses[array]) and array not in read_by_all):
                 homes[array] = "register"
             else:
                 room -= extent(array) + 3  # with what alignment may waste
@@ -253,7 +256,9 @@ class _Team:
     def _item(self, item: Statement | Loop, loops: tuple[Range, ...]) -> Task | Repeat:
         if isinstance(item, Loop):
             (axis,) = box([item.over], loops)
-            return Repeat(axis, item.backwards, self.phases(item.body, (*loops, item.over)))
+            return Repeat(
+                axis, item.backwards, self.phases(item.body, (*loops, item.over)), item.until
+            )
         axes, around = box(item.ranges, loops), (*loops, *item.ranges)
         sums = [box(term.ranges, around) for term in item.terms]
         if self.schedule == "thread":

@@ -195,6 +195,7 @@ class Printer:
     def _item(self, item: Statement | Loop) -> list[str]:
         if isinstance(item, Loop):
             body = [line for each in item.body for line in self._item(each)]
+            body += [f"if ({self._element(item.until)} > 0) break;"] if item.until else []
             return self._loops([item.over], body, item.backwards)
         target, bodies = self._element(item.target), [term.body for term in item.terms]
         if item.mode == "max":

@@ -177,6 +177,9 @@ def _lines(block: Block, place: Place, bound: set[Array], notes: Notes) -> list[
             yield f"{place.loop(item.over, item.backwards)}:"
             for inner in item.body:
                 yield from (f"    {line}" for line in item_lines(inner, (*outer, item.over)))
+            if item.until:
+                done = StatementPrinter(Statement(item.until, (), ()), outer, place).target()
+                yield from (f"    if {done}.all():", "        break")
             return
         printer = StatementPrinter(item, outer, place)
         condition = notes.conditions.get(item.target.array)
