@@ -8,7 +8,7 @@ import pytest
 
 import nsmgen
 
-CASES = sorted((Path(__file__).parent / "cases").glob("*.nsm"))
+CASES = sorted((Path(__file__).parent / "cases").rglob("*.nsm"))
 # Native code is compiled for each dtype and layout, so most cases take two of the four pairs,
 # and one of those is left to the exhaustive run.
 IN_FULL = {"awkward_slopes", "lstm"}

@@ -14,7 +14,7 @@ import nsmgen
 from nsmgen.cli import main
 from nsmgen.model.functions import BUILT_INS
 
-CASES = sorted((Path(__file__).parent / "cases").glob("*.nsm"))
+CASES = sorted((Path(__file__).parent / "cases").rglob("*.nsm"))
 STRICT = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror", "-Wshadow", "-Wvla"]
 STRICT += ["-Wdouble-promotion", "-Wconversion", "-Wmissing-prototypes"]
 

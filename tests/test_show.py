@@ -26,6 +26,7 @@ from nsmgen.support.resources import library_names, read_spec
 pytestmark = pytest.mark.filterwarnings("ignore::nsmgen.SpecWarning")
 
 CASES = sorted((Path(__file__).parent / "cases").glob("*.nsm"))
+CONSTRUCTS = sorted((Path(__file__).parent / "cases" / "constructs").glob("*.nsm"))
 SPECS = {name: read_spec(name)[0] for name in library_names()}
 SPECS |= {f"case_{path.stem}": read_spec(path)[0] for path in CASES}
 FOREIGN = """# 100% of $costs & {braces}, \\input{nothing}, a_b^c ~ "Müller", α and уровень.
@@ -136,6 +137,8 @@ def test_the_gradients_read_as_in_a_paper():
 def test_the_latex_compiles_and_fits_the_page(tmp_path):
     models = [read_model(text, f"{name}.nsm") for name, text in SPECS.items()]
     pages = [write(model) for model in models for write in (model_document, gradients_document)]
+    constructs = [read_model(*read_spec(path)) for path in CONSTRUCTS]
+    pages += map(model_document, constructs)
     bodies = [
         page.partition("\\begin{document}")[2].partition("\\end{document}")[0] for page in pages
     ]
@@ -147,6 +150,21 @@ def test_the_latex_compiles_and_fits_the_page(tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
     assert done.returncode == 0, done.stdout[-2000:]
     assert "Overfull" not in done.stdout
+
+
+@pytest.mark.parametrize("path", CONSTRUCTS, ids=lambda path: path.stem)
+def test_gradient_equations_and_canon_refuse_what_they_lack(path):
+    with pytest.raises(nsmgen.UserError, match="not available for a spec with"):
+        gradients_text(read_model(*read_spec(path)))
+    with pytest.raises(nsmgen.UserError, match="not available for a spec with"):
+        nsmgen.canon(path)
+
+
+def test_latex_tells_reductions_and_systems_from_sums_and_assignments():
+    spec = "input u[2]\noutput y, v\ny = max_j u_j + mean_j u_j\nsolve v: v^3 = y"
+    latex = equations_latex(read_model(spec))
+    assert r"\max_{j=1}^{2}" in latex and r"\operatorname*{mean}_{j=1}^{2}" in latex
+    assert "0 &= v[t]^{3} - y[t]" in latex and r"\sum" not in latex
 
 
 def test_the_graph_has_the_delays():

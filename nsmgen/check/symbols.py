@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
+from nsmgen.check.reader import Reader
 from nsmgen.check.scope import Scope
 from nsmgen.check.values import Subscripts, Value
 from nsmgen.check.wholes import read_whole
@@ -25,9 +25,6 @@ from nsmgen.model.whole import ONE, Range, Whole
 from nsmgen.support.recursion import recursive
 from nsmgen.syntax import tree
 from nsmgen.syntax.tree import Refusal
-
-if TYPE_CHECKING:
-    from nsmgen.check.expressions import Reader
 
 
 def symbol_range(scope: Scope, declaration: tree.Declaration) -> tuple[Whole, Whole] | None:

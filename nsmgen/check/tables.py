@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
+from nsmgen.check.reader import Reader
 from nsmgen.check.scope import Scope, shape_text
 from nsmgen.check.values import Value, elementwise
 from nsmgen.check.wholes import read_whole
@@ -24,9 +24,6 @@ from nsmgen.model.nodes import (
 from nsmgen.model.whole import ONE, Range, Whole
 from nsmgen.syntax import tree
 from nsmgen.syntax.tree import Refusal
-
-if TYPE_CHECKING:
-    from nsmgen.check.expressions import Reader
 
 
 def interp(reader: Reader, node: tree.Name, items: tuple[tree.Node, ...]) -> Value:

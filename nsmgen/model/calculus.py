@@ -15,6 +15,7 @@ from nsmgen.model.nodes import (
     Argument,
     Call,
     Expression,
+    Index,
     Number,
     Product,
     Read,
@@ -84,7 +85,9 @@ class Differentiator:
                     for position, argument in enumerate(arguments)
                     if (inner := change(argument)) != NOTHING
                 )
-        return NOTHING
+            case Number() | Index():
+                return NOTHING
+        raise NotImplementedError(f"{type(node).__name__} has no derivative as a Model")
 
     def _softmax(self, node: Softmax, result: Expression | None) -> Expression:
         """A `result` must be a whole softmax along its last axis."""

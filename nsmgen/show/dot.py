@@ -47,6 +47,12 @@ def graph_dot(model: Model) -> str:
         for signal in model.signals
         if signal.measures
     ]
+    edges += [
+        (residual, unknown, 'style=dotted, label="solved for"')
+        for system in model.systems
+        for residual in system.residuals
+        for unknown in system.unknowns
+    ]
     for source, target, style in edges:
         lines.append(f"  {_quoted(source)} -> {_quoted(target)}" + (f" [{style}]" if style else ""))
     return "\n".join([*lines, "}\n"])

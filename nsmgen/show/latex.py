@@ -133,15 +133,27 @@ def _word(word: str, font: str = "mathit") -> str:
 class LatexPrinter(Printer):
     def equation_rows(self) -> list[Row]:
         rows = []
+        unknowns = {name for system in self.model.systems for name in system.unknowns}
+        residuals = {name for system in self.model.systems for name in system.residuals}
         for equation in self.model.equations:
             left, right = self.sides(equation)
+            if equation.target in unknowns:
+                left = rf"\text{{start of }} {left}"
+            if equation.target in residuals:
+                left = "0"
             if equation.differential:
                 left = rf"\frac{{d\,{self.element(equation.target, equation.subscripts)}}}{{dt}}"
             rows.append((left, right))
         return rows
 
     def function_rows(self) -> list[Row]:
-        return [self.definition_sides(definition) for definition in self.model.definitions]
+        rows = []
+        for each in self.model.definitions:
+            rows.append(self.definition_sides(each))
+            if each.derivative:
+                head = self.applied(self.name(each.name) + "'", [Argument(each.arguments[0])])
+                rows.append((head, self.text(each.derivative)))
+        return rows
 
     def value_rows(self) -> list[Row]:
         values = [(size.name, size.definition, size.value * 1.0) for size in self.model.sizes]
@@ -220,7 +232,8 @@ class LatexPrinter(Printer):
         index = self.name(over.index)
         if word == "softmax":
             return rf"\operatorname{{softmax}}_{{{index}}}"
-        return rf"\sum_{{{index}={self.whole(over.first)}}}^{{{self.whole(over.last)}}}"
+        sign = rf"\operatorname*{{{word}}}" if word in ("mean", "logsumexp") else rf"\{word}"
+        return rf"{sign}_{{{index}={self.whole(over.first)}}}^{{{self.whole(over.last)}}}"
 
     def for_clause(self, ranges: Sequence[Range]) -> str:
         each = (

@@ -15,7 +15,7 @@ import numpy as np
 
 ROOT = Path(__file__).parents[2]
 LIBRARY = sorted((ROOT / "spec").glob("*.nsm"))
-CASES = sorted((ROOT / "tests/cases").glob("*.nsm"))
+CASES = sorted((ROOT / "tests/cases").rglob("*.nsm"))
 CORNERS = sorted(Path(__file__).with_name("specs").glob("*.nsm"))
 TOLERANCE = {"float64": 1e-10, "float32": 1e-4}
 
