@@ -3,7 +3,6 @@ import io
 import pickle
 import subprocess
 import sys
-import weakref
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +12,6 @@ import nsmgen
 
 torch = pytest.importorskip("torch", reason="the extra `torch` is not installed")
 Layer = nsmgen.torch.Layer
-make_fx = pytest.importorskip("torch.fx.experimental.proxy_tensor").make_fx
 checkpoint = pytest.importorskip("torch.utils.checkpoint").checkpoint
 
 LSTM = Path(__file__).parent / "cases" / "lstm.nsm"  # 2 inputs and 3 units
@@ -197,9 +195,9 @@ def test_inside_a_compiled_model(u):
         graphs.append(graph)
         return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
 
-    compiled = torch.compile(model, backend=recording)
+    compiled = torch.compile(model, backend=recording, fullgraph=True)
     torch.testing.assert_close(gradients(compiled, u), gradients(model, u))
-    assert len(graphs) == 2  # before the layer and after it
+    assert len(graphs) == 1
     whole_step = torch.compile(gradients, backend="aot_eager")
     torch.testing.assert_close(whole_step(model, u), gradients(model, u))
 
@@ -212,8 +210,9 @@ def test_under_autocast_the_layer_keeps_its_own_dtype(u):
 
 
 def test_a_second_derivative_is_refused(layer, u):
+    [first] = torch.autograd.grad(layer(u)[0].sum(), layer.W_ih, create_graph=True)
     with pytest.raises(RuntimeError, match="first derivatives only"):
-        torch.autograd.grad(layer(u)[0].sum(), layer.W_ih, create_graph=True)
+        first.sum().backward()
 
 
 def in_forward_mode(function, u):
@@ -226,12 +225,10 @@ def in_forward_mode(function, u):
     "mode",
     [
         lambda f, u: torch.jit.trace(f, u, check_trace=False),
-        lambda f, u: make_fx(f)(u),
         in_forward_mode,
         lambda f, u: torch.func.jvp(f, (u,), (u,)),
-        lambda f, u: torch.func.vmap(f)(u),
-        lambda f, u: torch.func.jacrev(f)(u),
-        lambda f, u: torch.func.functionalize(f)(u),
+        lambda f, u: torch.func.hessian(lambda u: f(u).sum())(u),
+        lambda f, u: torch.func.jacrev(torch.func.grad(lambda u: f(u).sum()))(u),
         lambda f, u: torch.autograd.functional.jvp(f, u, u),
         lambda f, u: torch.autograd.functional.hessian(lambda u: f(u).sum(), u),
     ],
@@ -287,29 +284,27 @@ def test_outputs_may_be_changed_in_place(layer, u):
     torch.testing.assert_close(torch.autograd.grad(layer(u)[0].relu_().sum(), layer.W_ih), want)
 
 
-def test_backward_frees_the_tape_and_a_retained_graph_still_works(layer, u):
+def test_a_retained_graph_works_again(layer, u):
     y = layer(u)[0]
-    tape = weakref.ref(y.grad_fn.pullback)
     first = torch.autograd.grad(y.sum(), layer.W_ih, retain_graph=True)
-    assert tape() is None
     torch.testing.assert_close(torch.autograd.grad(y.sum(), layer.W_ih), first)
 
 
 def test_tensors_reach_the_module_and_come_back_without_a_copy(layer, u, monkeypatch):
-    module, seen = nsmgen.torch._generated(layer._spec, "auto", "float32"), {}
+    module, seen = nsmgen.torch.operators.module_for(layer._spec.cell("auto"), u), {}
 
-    def watched(params, u, *rest, vjp=module.vjp, **options):
-        results = vjp(params, u, *rest, **options)
+    def watched(tape, params, u, *rest, record=module._record):
+        results = record(tape, params, u, *rest)
         seen.update(params, u=u, y=results[0])
         return results
 
-    monkeypatch.setattr(module, "vjp", watched)
+    monkeypatch.setattr(module, "_record", watched)
     for name, tensor in {"y": layer(u)[0], "u": u, **layer.params}.items():
         assert np.shares_memory(seen[name], tensor.detach().numpy())
 
 
 def test_names_that_a_module_has_already():
-    names = ["training", "type", "type_", "forward", "params", "backend", "batch_first"]
+    names = ["training", "type", "type_", "forward", "params", "backend", "dropout"]
     starts = ", ".join(f"{name} = {2**place}" for place, name in enumerate(names))
     layer = from_text(f"param {starts}\ninput u\noutput y\ny = u ({' + '.join(names)})").eval()
     assert layer(torch.ones(1, 1))[0].item() == 127

@@ -34,6 +34,7 @@ def render(model: Model, machine: Machine, dtype: str) -> str:
         "adjoint": (*schedule.adjoint, Stage(schedule.gradients, in_loop=False)),
         "tangent": (Stage(tangent(step.marked, fixed)),),
     }
+    taped = dict.fromkeys([*edge, *(a for a in arrays_written(step.forward) if a in schedule.tape)])
     return render_module(
         "numpy.py.j2",
         model,
@@ -46,5 +47,6 @@ def render(model: Model, machine: Machine, dtype: str) -> str:
             for name, stages in programs.items()
         },
         edge={array.name: (array.depth, array.shape) for array in edge},
+        tape={array.name: (array.depth, array.shape) for array in taped if array.varies},
         width=sum(array.size for array in {*edge, *arrays_written(step.forward)}),
     )
