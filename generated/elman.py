@@ -290,9 +290,26 @@ def vjp(params, u, state=None, *, lengths=None):
     """(y, state, pullback), where pullback(dy, dstate=None) gives (dparams, du, dstate)."""
     theta, inputs, first, lengths, pick = _arguments(params, u, state, lengths)
     y, last, back = _vjp(theta, inputs, first, lengths)
-    y, last, batch = y[pick], last[pick], len(inputs)
-    like_u = inputs.shape[1:2] if np.ndim(u) == 1 else inputs[pick].shape
-    shapes = like_u, y.shape, last.shape, inputs.shape[:2] + (_N_Y,)
+    return y[pick], last[pick], _pullback(back, theta, u, state, inputs, pick)
+
+
+def _record(tape, params, u, state, lengths):
+    """The first half of `vjp`, for a caller that keeps the tape itself, as torch does."""
+    theta, u, first, lengths, pick = _arguments(params, u, state, lengths)
+    y, last, _ = _vjp(theta, u, first, lengths, tape)
+    return y[pick], last[pick]
+
+
+def _recorded(tape, params, u, state, lengths):
+    """The pullback of the call of `_record` that had the same arguments."""
+    theta, inputs, _, lengths, pick = _arguments(params, u, state, lengths)
+    return _pullback(_back(theta, tape, *inputs.shape[:2], lengths), theta, u, state, inputs, pick)
+
+
+def _pullback(back, theta, u, state, inputs, pick):
+    batch, given = len(inputs), inputs[pick].shape
+    like_u = inputs.shape[1:2] if np.ndim(u) == 1 else given
+    shapes = like_u, (*given[:-1], _N_Y), (*given[:-2], _N_STATE), inputs.shape[:2] + (_N_Y,)
     one_state = state is None or np.ndim(state) == 1
 
     def pullback(dy, dstate=None, *, wrt=None, wrt_input=True):
@@ -304,7 +321,7 @@ def vjp(params, u, state=None, *, lengths=None):
         dfirst = dfirst.sum(axis=0) if one_state else dfirst
         return dparams, du.reshape(shapes[0]) if wrt_input else None, dfirst
 
-    return y, last, pullback
+    return pullback
 
 
 def jacobian(params, u, state=None, *, sensitivity=None, wrt=None, wrt_state=False, lengths=None):
@@ -519,6 +536,7 @@ def _point(params, u, state):
 
 # The signals that meet the caller's arrays, as (stored steps, shape).
 _EDGE = {"u": (0, (2,)), "x": (1, (4,)), "y": (0, (1,))}
+_TAPE = {"u": (0, (2,)), "x": (1, (4,)), "y": (0, (1,))}  # those that back-propagation reads
 _GIVEN = ["u"]
 _LATE = []  # defined at [t+1]
 _WIDTH = 12  # numbers computed in a step
@@ -617,9 +635,31 @@ def _trace(theta, u, state, lengths):
     return _live(_gather(values, _TRACED, u.shape[1], (len(u),)), lengths), last
 
 
-def _vjp(theta, u, state, lengths):
-    values, y, last, ends = _simulate(theta, u, state, lengths)
-    batch, T = u.shape[:2]
+def _vjp(theta, u, state, lengths, tape=None):
+    values, y, last, _ = _simulate(theta, u, state, lengths)
+    for name, place in () if tape is None else _taped(tape, *u.shape[:2]).items():
+        place[...] = values[name]
+    return y, last, _back_from(values, *u.shape[:2], lengths)
+
+
+def _tape_shapes(batch, T):
+    return {name: (T + depth, batch, *shape) for name, (depth, shape) in _TAPE.items()}
+
+
+def _tape_size(batch, T):
+    return DTYPE.itemsize * sum(map(math.prod, _tape_shapes(batch, T).values()))
+
+
+def _taped(tape, batch, T):
+    return _cut(tape[: _tape_size(batch, T)].view(DTYPE), _tape_shapes(batch, T))
+
+
+def _back(theta, tape, batch, T, lengths):
+    return _back_from(_taped(tape, batch, T) | _cut(theta, _WEIGHTS) | _CONSTANTS, batch, T, lengths)
+
+
+def _back_from(values, batch, T, lengths):
+    ends = np.full(batch, T) if lengths is None else lengths
 
     def back(dy, dstate, shapes, wants_du):
         def compute(products):
@@ -634,7 +674,7 @@ def _vjp(theta, u, state, lengths):
         dtheta, *others = _exactly(compute)
         return _cut(dtheta, shapes), *others
 
-    return y, last, back
+    return back
 
 
 def _jacobian(theta, u, state, lengths, columns, sensitivity):

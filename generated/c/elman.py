@@ -140,9 +140,26 @@ def vjp(params, u, state=None, *, lengths=None):
     """(y, state, pullback), where pullback(dy, dstate=None) gives (dparams, du, dstate)."""
     theta, inputs, first, lengths, pick = _arguments(params, u, state, lengths)
     y, last, back = _vjp(theta, inputs, first, lengths)
-    y, last, batch = y[pick], last[pick], len(inputs)
-    like_u = inputs.shape[1:2] if np.ndim(u) == 1 else inputs[pick].shape
-    shapes = like_u, y.shape, last.shape, inputs.shape[:2] + (_N_Y,)
+    return y[pick], last[pick], _pullback(back, theta, u, state, inputs, pick)
+
+
+def _record(tape, params, u, state, lengths):
+    """The first half of `vjp`, for a caller that keeps the tape itself, as torch does."""
+    theta, u, first, lengths, pick = _arguments(params, u, state, lengths)
+    y, last, _ = _vjp(theta, u, first, lengths, tape)
+    return y[pick], last[pick]
+
+
+def _recorded(tape, params, u, state, lengths):
+    """The pullback of the call of `_record` that had the same arguments."""
+    theta, inputs, _, lengths, pick = _arguments(params, u, state, lengths)
+    return _pullback(_back(theta, tape, *inputs.shape[:2], lengths), theta, u, state, inputs, pick)
+
+
+def _pullback(back, theta, u, state, inputs, pick):
+    batch, given = len(inputs), inputs[pick].shape
+    like_u = inputs.shape[1:2] if np.ndim(u) == 1 else given
+    shapes = like_u, (*given[:-1], _N_Y), (*given[:-2], _N_STATE), inputs.shape[:2] + (_N_Y,)
     one_state = state is None or np.ndim(state) == 1
 
     def pullback(dy, dstate=None, *, wrt=None, wrt_input=True):
@@ -154,7 +171,7 @@ def vjp(params, u, state=None, *, lengths=None):
         dfirst = dfirst.sum(axis=0) if one_state else dfirst
         return dparams, du.reshape(shapes[0]) if wrt_input else None, dfirst
 
-    return y, last, pullback
+    return pullback
 
 
 def jacobian(params, u, state=None, *, sensitivity=None, wrt=None, wrt_state=False, lengths=None):
@@ -441,12 +458,24 @@ def _call(function, part, T, K, *arrays, threads=None, packs=False):
     return status
 
 
-def _forward(use, part, T, *arrays):
-    """Runs part of the batch. The result is its tape, if the use has one."""
+def _forward(use, part, T, *arrays, tape=None):
     library = _library(use, part[0], 0)
-    tape = _empty((library.nsm_tape_size(part[2] - part[1], T),), _BYTE) if use == "VJP" else None
-    _call(library.nsm_forward, part, T, 0, *arrays, tape)
-    return tape
+    return _call(library.nsm_forward, part, T, 0, *arrays, tape)
+
+
+@functools.lru_cache(256)
+def _taped_parts(batch, T):
+    """Each part of the batch, with its bytes in the tape."""
+    places, start = {}, 0
+    for part in _parts("VJP", batch, T):
+        library = _library("VJP", part[0], 0)
+        places[part] = slice(start, start + -(-library.nsm_tape_size(part[2] - part[1], T) // 64) * 64)
+        start = places[part].stop
+    return places
+
+
+def _tape_size(batch, T):
+    return max((place.stop for place in _taped_parts(batch, T).values()), default=0)
 
 
 def _backward(absorbing, part, T, K, *arrays):
@@ -488,8 +517,11 @@ def _outputs(u, lengths, width):
     last = np.empty((len(u), _N_STATE), DTYPE)
     if lengths is None:
         return _empty((*u.shape[:2], width)), last, None, None
-    order = np.argsort(-lengths, kind="stable").astype(np.int64)
-    return np.zeros((*u.shape[:2], width), DTYPE), last, lengths, order
+    return np.zeros((*u.shape[:2], width), DTYPE), last, lengths, _order(lengths)
+
+
+def _order(lengths):
+    return None if lengths is None else np.argsort(-lengths, kind="stable").astype(np.int64)
 
 
 def _run(theta, u, state, lengths, use="RUN", width=_N_Y):
@@ -513,26 +545,30 @@ def _trace(theta, u, state, lengths):
     return _run(theta, u, state, lengths, "TRACE", _N_TRACED)
 
 
-def _vjp(theta, u, state, lengths):
+def _vjp(theta, u, state, lengths, tape=None):
     batch, T, _ = u.shape
     y, last, *ragged = _outputs(u, lengths, _N_Y)
-    tapes = {
-        part: _forward("VJP", part, T, theta, u, state, y, last, *ragged)
-        for part in _parts("VJP", batch, T)
-    }
+    tape = _empty((_tape_size(batch, T),), _BYTE) if tape is None else tape
+    for part, place in _taped_parts(batch, T).items():
+        _forward("VJP", part, T, theta, u, state, y, last, *ragged, tape=tape[place])
+    return y, last, _back(theta, tape, batch, T, lengths)
+
+
+def _back(theta, tape, batch, T, lengths):
+    ragged = lengths, _order(lengths)
 
     def attempt(absorbing, dy, dlast, shapes, wants_du):
         columns, K = _ALL_COLUMNS if shapes is PARAMS else _columns(shapes)
         du = (_empty if lengths is None else np.zeros)((batch, T, _N_U), DTYPE) if wants_du else None
         dstate = np.empty((batch, _N_STATE), DTYPE)
         dtheta = np.zeros(K, DTYPE)
-        for part, tape in tapes.items():
-            arrays = theta, *[None] * 4, *ragged, tape, dy, dlast, du, dstate, dtheta, columns
+        for part, place in _taped_parts(batch, T).items():
+            arrays = theta, *[None] * 4, *ragged, tape[place], dy, dlast, du, dstate, dtheta, columns
             if _backward(absorbing, part, T, K, *arrays) and not absorbing:
                 return None
         return _cut(dtheta, shapes), du, dstate
 
-    return y, last, lambda *given: attempt(0, *given) or attempt(1, *given)
+    return lambda *given: attempt(0, *given) or attempt(1, *given)
 
 
 def _jacobian(theta, u, state, lengths, columns, sensitivity):

@@ -104,7 +104,7 @@ class Layer(torch.nn.Module):
         self._starts: dict[str, Any] = {}  # in a module built from a fitted model, its values
         self._attributes: dict[str, str] = {}
         self._describe_cells()
-        shapes = {}
+        shapes: dict[str, tuple[int, ...]] = {}
         for suffix, each in self._specs.items():
             module = spec if each == self._spec else each.module()
             shapes |= {name + suffix: shape for name, shape in module.PARAMS.items()}
@@ -162,7 +162,7 @@ class Layer(torch.nn.Module):
     @torch.no_grad()
     def reset_parameters(self) -> None:
         """Written starts, and random values for the rest, which follow `torch.manual_seed`."""
-        starts = {}
+        starts: dict[str, Any] = {}
         for suffix, spec in self._specs.items():
             drawn = spec.module().init_params(int(torch.randint(2**31, (), device="cpu")))
             starts |= {name + suffix: value for name, value in drawn.items()}
@@ -199,7 +199,7 @@ class Layer(torch.nn.Module):
         if lengths is not None and not isinstance(lengths, Tensor):
             lengths = torch.tensor(lengths, device="cpu")
         if u.dim() == 2:
-            lengths = None if lengths is None else torch.atleast_1d(lengths)
+            lengths = None if lengths is None else lengths.reshape(-1)
             y, last = self._run(u[None], state, lengths, params)
             return y[0], last.select(-2, 0)
         y, last = self._run(u if self.batch_first else u.transpose(0, 1), state, lengths, params)
@@ -216,7 +216,8 @@ class Layer(torch.nn.Module):
             )
         if lengths is not None and (lengths.dim() != 1 or lengths.shape[0] != u.shape[0]):
             raise ValueError(f"lengths has shape {tuple(lengths.shape)}, not ({u.shape[0]},)")
-        outputs, lasts = [], []
+        outputs: list[Tensor] = []
+        lasts = []
         for place, (cell, names, size) in enumerate(self._cells):
             is_reverse = self._bidirectional and place % 2 == 1
             if place and not is_reverse:

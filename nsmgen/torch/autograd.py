@@ -30,10 +30,10 @@ def recurrence(
 def _is_watched(tensors: Sequence[Tensor | None]) -> bool:
     """If nothing traces or wraps the tensors, the dispatcher's time can be saved."""
     plain = Tensor, torch.nn.Parameter, type(None)
-    return bool(_get_current_dispatch_mode()) or any(type(each) not in plain for each in tensors)  # type: ignore[no-untyped-call]
+    return bool(_get_current_dispatch_mode()) or any(type(each) not in plain for each in tensors)
 
 
-def _refuse_forward_mode(*_: Any) -> NoReturn:
+def _refuse_forward_mode(ctx: Any, *grad_inputs: Any) -> NoReturn:
     raise RuntimeError(
         "an nsmgen layer does not support forward-mode differentiation; use reverse mode"
     )
@@ -42,7 +42,7 @@ def _refuse_forward_mode(*_: Any) -> NoReturn:
 class _Forward(torch.autograd.Function):
     @staticmethod
     def forward(*arguments: Any) -> Any:
-        compute = torch.ops.nsmgen.forward if _is_watched(arguments[2:]) else operators.forward
+        compute: Any = torch.ops.nsmgen.forward if _is_watched(arguments[2:]) else operators.forward
         return compute(*arguments[:5], list(arguments[5:]))
 
     @staticmethod
@@ -86,7 +86,9 @@ class _Forward(torch.autograd.Function):
 class _Backward(torch.autograd.Function):
     @staticmethod
     def forward(*arguments: Any) -> tuple[Tensor, ...]:
-        compute = torch.ops.nsmgen.backward if _is_watched(arguments[2:]) else operators.backward
+        compute: Any = (
+            torch.ops.nsmgen.backward if _is_watched(arguments[2:]) else operators.backward
+        )
         return tuple(compute(*arguments[:8], list(arguments[8:])))
 
     @staticmethod

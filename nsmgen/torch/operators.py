@@ -120,7 +120,7 @@ def _backward_shapes(cell: str, wanted: list[bool], *tensors: Any) -> list[Tenso
 
 
 _CALL = "Tensor u, Tensor? state, Tensor? lengths, Tensor[] params"
-for _name, _schema, _compute, _shapes in [
+_OPERATORS: list[tuple[str, str, Callable[..., Any], Callable[..., Any]]] = [
     (
         "nsmgen::forward",
         f"(str cell, SymInt room, {_CALL}) -> (Tensor, Tensor, Tensor)",
@@ -133,7 +133,8 @@ for _name, _schema, _compute, _shapes in [
         _backward_operator,
         _backward_shapes,
     ),
-]:
+]
+for _name, _schema, _compute, _shapes in _OPERATORS:
     torch.library.define(_name, _schema, tags=[torch.Tag.pt2_compliant_tag])
     torch.library.impl(_name, ("cpu", "cuda"), _compute)
     torch.library.register_fake(_name, _shapes)
