@@ -799,6 +799,13 @@ INLINE vec choose(mask condition, vec then, vec otherwise)
     return (vec)((condition & (mask)then) | (~condition & (mask)otherwise));
 }
 
+INLINE int all_lanes(mask condition)
+{
+    integer all = -1;
+    for (int i = 0; i < LANES; i++) all &= condition[i];
+    return all != 0;
+}
+
 INLINE vec leading_lanes(vec a, long count)
 {
     return count >= LANES ? a : (vec)((mask)a & ((mask){COUNTING} < (integer)count));
