@@ -52,3 +52,37 @@ def test_a_fit_leaves_symbols_unscaled(tmp_path):
     y = np.array([4.0, -2, 9])[s.astype(int) - 1]
     model = nsmgen.fit(spec, s, y, backend="numpy", scale=True)
     assert_allclose(model.run(s)[0][:, 0], y, atol=1e-6)
+
+
+@pytest.mark.parametrize("batch", [1, 16])
+def test_a_long_table_of_a_vector_is_searched(backend, batch):
+    rng = np.random.default_rng(0)
+    xs, ys = np.cumsum(rng.integers(1, 9, 37)), rng.normal(size=37)
+    spec = f"const xs[37] = {xs.tolist()}\nparam ys[37]\ninput u[3]\noutput y[3]\n"
+    module = nsmgen.loads(spec + "y = interp(u, xs, ys)", backend=backend)
+    u, dy = rng.uniform(-10, xs[-1] + 10, (batch, 50, 3)), rng.normal(size=(batch, 50, 3))
+    u[0, :37, 0] = xs
+    y, _, pullback = module.vjp({"ys": ys}, u)
+    assert_allclose(y, np.interp(u, xs, ys), atol=1e-14)
+    shares = [np.sum(dy * np.interp(u, xs, unit)) for unit in np.eye(37)]
+    assert_allclose(pullback(dy)[0]["ys"], shares, atol=1e-12)
+
+
+def test_symbols_feed_a_layer_large_enough_for_matrix_products(backend):
+    spec = "size n = 160\nparam E[7, n]\ninput s in 0..6\noutput h[n]\n"
+    module = nsmgen.loads(spec + "h = tanh(W^{hh} h[t-1] + E_s)", backend=backend)
+    rng, params = np.random.default_rng(0), module.init_params(0)
+    s, dy = rng.integers(7, size=(3, 6)), rng.normal(size=(3, 6, 160))
+    lengths = np.array([6, 0, 4])
+    live = (np.arange(6) < lengths[:, None])[..., None]
+    y, _, pullback = module.vjp(params, np.where(live, s[..., None], np.nan), lengths=lengths)
+    dy *= live
+    h, later, dE = np.zeros((7, 3, 160)), 0, np.zeros((7, 160))
+    for t in range(6):
+        h[t + 1] = np.tanh(h[t] @ params["W_hh"].T + params["E"][s[:, t]])
+    for t in reversed(range(6)):
+        inside = (dy[:, t] + later) * (1 - h[t + 1] ** 2)
+        np.add.at(dE, s[:, t], inside)
+        later = inside @ params["W_hh"]
+    assert_allclose(y, h[1:].swapaxes(0, 1) * live, atol=1e-13)
+    assert_allclose(pullback(dy)[0]["E"], dE, atol=1e-12)

@@ -15,7 +15,16 @@ from nsmgen.backends.numpy.function import function_body, python_names
 from nsmgen.model.editing import bodies
 from nsmgen.model.functions import FUNCTIONS
 from nsmgen.model.nodes import Call, Model, walk
-from nsmgen.program.nodes import Array, Block, Element, Machine, arrays_read, arrays_written
+from nsmgen.program.nodes import (
+    Array,
+    Block,
+    Element,
+    Machine,
+    arrays_read,
+    arrays_written,
+    statements,
+)
+from nsmgen.program.picks import as_transfer
 from nsmgen.schedule.nodes import Stage
 from nsmgen.schedule.readout import find_readout
 from nsmgen.schedule.tape import choose_tape
@@ -50,6 +59,7 @@ def render_module(template: str, model: Model, machine: Machine, dtype: str, **m
         if name != "marked"
     }
     parameters = model.parameters
+    once = machine.invariants.forward if machine.invariants else ()
     return (
         environment()
         .get_template(template)
@@ -70,6 +80,7 @@ def render_module(template: str, model: Model, machine: Machine, dtype: str, **m
             traced=_shapes(machine.traced),
             measures={s.name: s.measures for s in model.signals if s.measures},
             symbols={s.name: model.extents(s.symbols) for s in model.signals if s.symbols},
+            picks=any(map(as_transfer, statements(machine.step.forward + start.forward + once))),
             state_entries=list(_state_entries(machine)),
             pasts={past.name: past.shape for past in pasts},
             start=start_bodies,

@@ -54,6 +54,7 @@ from nsmgen.program.nodes import (
 from nsmgen.program.workspace import Workspace
 from nsmgen.support.recursion import recursive
 
+FEW_KNOTS = 16  # these are counted; more are searched by halves
 LARGEST_BODY = 32  # nodes
 SMALL_ARGUMENT = 3  # nodes; a larger one is computed once, not again in every slope
 CHEAP = {"+", "*", "-", "where", "min", "max", "abs", "relu", "sign", *COMPARISONS, *MARKERS}
@@ -373,8 +374,29 @@ class Lowering:
     def _at(self, value: Scalar, place: Scalar, inner: Scope, scope: Scope) -> Scalar:
         """The value where the innermost index is at `place`."""
         over = inner.ranges[-1:]
-        here = call("==", self._count(over[0].index, inner), place)
+        if isinstance(place, float) and isinstance(value, Element):
+            return _moved(value, {over[0].index: Whole.of(int(place))})
+        if isinstance(place, Operation):
+            place = self._temporary([Term(place)], scope)
+        here = call("at", self._count(over[0].index, inner), place)
         return self._temporary([Term(call("where", here, value, 0.0), over)], scope)
+
+    def _piece(self, x: Scalar, knot: Scalar, inner: Scope, scope: Scope) -> Scalar:
+        """The last knot that `x` has reached, short of the end."""
+        over = inner.ranges[-1]
+        pieces = over.last.offset
+        if pieces < FEW_KNOTS:
+            reached = Term(call("where", call(">=", x, knot), 1.0, 0.0), (over,))
+            return self._place(
+                call("+", self._temporary([reached], scope), -1.0), pieces - 1, scope
+            )
+        left: Scalar = 0.0
+        while half := pieces // 2:
+            probe = fold("+", left, float(half))
+            has_reached = call(">=", x, self._at(knot, probe, inner, scope))
+            left = self._temporary([Term(call("where", has_reached, probe, left))], scope)
+            pieces -= half
+        return left
 
     def _interpolate(self, node: Interpolate, scope: Scope) -> Scalar:
         inner = scope.within(node.over)
@@ -382,17 +404,15 @@ class Lowering:
         value, last = self._value(node.body, inner), over.last.offset
         if not last:
             return fold("where", fold("==", x, x), self._at(value, 0.0, inner, scope), x)
-        knot = self._whole(Whole.of(inner.names[over.index]), inner)
         if node.knots:
             knot = Element(self._arrays[node.knots], (Whole.of(over.index),))
-        passed = self._temporary(
-            [Term(call("where", call(">=", x, knot), 1.0, 0.0), (over,))], scope
-        )
-        left = self._place(call("+", passed, -1.0), last - 1, scope)
-        (x0, y0), (x1, y1) = (
-            [self._at(each, place, inner, scope) for each in (knot, value)]
-            for place in (left, call("+", left, 1.0))
-        )
+            left = self._piece(x, knot, inner, scope)
+            x0, x1 = (self._at(knot, each, inner, scope) for each in (left, fold("+", left, 1.0)))
+        else:
+            first = self._whole(node.over.first.substitute(scope.names), scope)
+            left = self._place(fold("+", x, fold("-", first)), last - 1, scope)
+            x0, x1 = (fold("+", left, fold("+", first, k)) for k in (0.0, 1.0))
+        y0, y1 = (self._at(value, place, inner, scope) for place in (left, fold("+", left, 1.0)))
         ratio = call("/", call("+", x, call("-", x0)), call("+", x1, call("-", x0)))
         held = call("where", call(">=", x, x1), 1.0, self._bounded(ratio, scope))
         share = self._bounded(call("where", call("<", x, x0), 0.0, held), scope, 1)

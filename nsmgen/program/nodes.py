@@ -70,6 +70,7 @@ class Operation:
     `times(d, s)`     a derivative by a slope: `d * s`, but 0 if either is 0
     `regular(s, y)`   the slope `s`, but 0 where `y` is finite and `s` is not
     `isnan(a)`        a condition, like the comparisons: only ever the first argument of `where`
+    `at(k, place)`    the condition that an index is at a place inside its range: see `picks.py`
     """
 
     function: str

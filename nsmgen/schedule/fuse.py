@@ -13,6 +13,7 @@ from nsmgen.program.nodes import (
     arrays_written,
     elements_read,
 )
+from nsmgen.program.picks import as_transfer
 
 LONGEST_RUN = 16  # statements; a longer one spills registers and is slow to compile
 
@@ -52,7 +53,8 @@ def fused(
 
 def _is_pointwise(statement: Statement) -> bool:
     sums = any(term.ranges for term in statement.terms)
-    return bool(statement.ranges) and statement.target.array.varies and not sums
+    is_plain = not (sums or as_transfer(statement))
+    return bool(statement.ranges) and statement.target.array.varies and is_plain
 
 
 def _points_keep_apart(run: Run) -> bool:

@@ -103,7 +103,7 @@ def _with_parts_named(machine: Machine, invariant: set[Array]) -> Iterator[State
         if (
             any(read.array.varies and read.array not in invariant for read in elements(body))
             or any(over.names or over.first != ZERO for over in ranges)
-            or body.function in COMPARISONS
+            or body.function in (*COMPARISONS, "at")
             or _work(body, ranges) < LEAST_WORK
         ):
             return call(body.function, *(cut(each, around, owner) for each in body.arguments))

@@ -17,6 +17,7 @@ from nsmgen.program.nodes import (
     arrays_written,
     statements,
 )
+from nsmgen.program.picks import as_transfer
 
 
 def merge_sums(adjoint: Block) -> Block:
@@ -30,7 +31,8 @@ def merge_sums(adjoint: Block) -> Block:
             for key, found in waiting.items()
             if key[0].array not in read and not found[2] & written
         }
-        if isinstance(item, Statement) and any(term.ranges for term in item.terms):
+        sums = isinstance(item, Statement) and any(term.ranges for term in item.terms)
+        if sums and not as_transfer(item):
             (alike,) = statements(standard_indices((item,)))
             if found := waiting.get((alike.target, alike.ranges)):
                 place, earlier, its_reads = found

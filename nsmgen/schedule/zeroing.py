@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from nsmgen.model.whole import Whole, extremes
 from nsmgen.program.nodes import Array, Loop, Statement, Term, elements, in_loops
+from nsmgen.program.picks import as_transfer
 from nsmgen.schedule.nodes import Stage
 
 ZERO_TERMS = (Term(0.0),)
@@ -28,7 +29,7 @@ def start_from_zero(
     def with_start(item: Statement | Loop) -> Iterator[Statement | Loop]:
         read, written = _oldest_met(item)
         yield from clear(read)
-        if isinstance(item, Statement) and item.target.array not in done:
+        if isinstance(item, Statement) and item.target.array not in done and not as_transfer(item):
             array = item.target.array
             if item.covers_target and item.target.delay == Whole.of(array.depth):
                 done.add(array)

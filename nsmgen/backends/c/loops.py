@@ -36,6 +36,7 @@ from nsmgen.program.nodes import (
     elements,
     statements,
 )
+from nsmgen.program.picks import Transfer, as_transfer
 from nsmgen.schedule.fuse import Run, fused
 
 Lines = list[str]
@@ -103,6 +104,8 @@ class LoopPrinter:
 
     def _nest(self, run: Run) -> Lines:
         first = run[0]
+        if transfer := as_transfer(first):
+            return _braced(self._guard(first), self._transfer(transfer, first.mode))
         self._tiles = tiles = self._tiles_for(first)
         if self._role == "chunk" or any(term.ranges for term in first.terms):
             lines = self._accumulated(first, self._is_narrow(first))
@@ -119,6 +122,23 @@ class LoopPrinter:
         guard = self._guard(first)
         if guard or tiles or (len(lines) > 1 and not first.ranges):
             lines = _braced(guard, [*map(self._tiling, tiles), *lines])
+        return lines
+
+    def _transfer(self, transfer: Transfer, sign: str) -> Lines:
+        """In the wide layout each lane has a place of its own."""
+        storage = self._storage
+
+        def text(element: Element) -> str:
+            return storage.element(element) + "[lane]" * (storage.wide and element.array.varies)
+
+        lines = [
+            f"const long {self._names.index(index)} = (long){text(place)};"
+            for index, place in transfer.places.items()
+        ]
+        lines.append(f"{text(transfer.target)} {sign} {text(transfer.source)};")
+        heads = ["EACH_STEP"] * (self._role == "chunk") + list(map(self._for, transfer.ranges))
+        for head in reversed(heads + ["for (int lane = 0; lane < LANES; lane++)"] * storage.wide):
+            lines = _braced(head, lines)
         return lines
 
     def _scalar_gradients(self, run: Run) -> Lines:

@@ -21,6 +21,7 @@ from nsmgen.program.nodes import (
     Term,
     elements,
 )
+from nsmgen.program.picks import as_transfer
 
 USUAL_TURNS = 4  # of a search
 SHORTEST_VECTOR = 3  # a shorter last axis is not padded, and is left to scalar code
@@ -148,6 +149,10 @@ def cost(block: Block, lanes: int = 0, outer: tuple[Range, ...] = ()) -> int:
         if isinstance(item, Loop):
             over = replace(item.over, last=Whole.of(USUAL_TURNS - 1)) if item.until else item.over
             total += cost(item.body, lanes, (*outer, over))
+            continue
+        if transfer := as_transfer(item):
+            nest = outer + transfer.ranges
+            total += (2 if lanes else 16) * prod(max(extremes(o.length, nest)[1], 0) for o in nest)
             continue
         tiles = tiles_for(item, narrow=True) if lanes else ()
         for term in item.terms:

@@ -12,7 +12,7 @@ from nsmgen.model.functions import COMPARISONS
 from nsmgen.program.nodes import Block, Element, Operation, Scalar, statements
 
 COMPARE, ADD, MULTIPLY, NEGATE, ATOM = range(5)
-INFIX = {"+": ADD, "*": MULTIPLY, "/": MULTIPLY} | dict.fromkeys(COMPARISONS, COMPARE)
+INFIX = {"+": ADD, "*": MULTIPLY, "/": MULTIPLY} | dict.fromkeys((*COMPARISONS, "at"), COMPARE)
 
 
 def c_number(value: float, dtype: str) -> str:
@@ -58,6 +58,8 @@ def c_scalar(
         if own_way := special(part):
             return own_way, ATOM
         match part:
+            case Operation("at", operands):
+                return bare(Operation("==", operands))
             case Operation("-", (operand,)):
                 return f"-{show(operand, ATOM)}", NEGATE
             case Operation("+", (left, Operation("-", (right,)))):

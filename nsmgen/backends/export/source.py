@@ -35,6 +35,7 @@ from nsmgen.program.nodes import (
     call,
     statements,
 )
+from nsmgen.program.picks import as_transfer
 from nsmgen.schedule.prune import prune
 
 # A header of ours with one of these names would hide the standard one.
@@ -82,7 +83,7 @@ def render(model: Model, machine: Machine, reference: ModuleType, stem: str) -> 
         "layout": list(_layout(reference, inputs, outputs, stored)),
         "members": members,
         "stack": dtype.itemsize * sum(prod(_extents(array)) for array in members),
-        "constants": {array: known[array] for array in arrays_read(forward) if array in known},
+        "constants": {array: known[array] for array in _printed_reads(forward) if array in known},
         "initial_state": reference.initial_state(params),
         "forward": forward,
         "adjoint": adjoint,
@@ -101,6 +102,15 @@ def c_prefix(stem: str) -> str:
     if not name[:1].isalpha():
         return f"model_{name}".rstrip("_")
     return f"{name}_model" if STANDARD_HEADERS.fullmatch(name.lower()) else name
+
+
+def _printed_reads(block: Block) -> Iterator[Array]:
+    """A transfer does not read the constant that counts its places."""
+    for statement in statements(block):
+        if transfer := as_transfer(statement):
+            yield from (each.array for each in (transfer.source, *transfer.places.values()))
+        else:
+            yield from arrays_read([statement])
 
 
 def _side_by_side(signals: Iterable[tuple[Array, int, int]]) -> list[Part]:
@@ -128,6 +138,10 @@ def _layout(
 
 
 _wrap = partial(textwrap.wrap, width=88, break_long_words=False, break_on_hyphens=False)
+
+
+def _block(lines: list[str]) -> list[str]:
+    return ["{", *(f"    {line}" for line in lines), "}"]
 
 
 def _extents(array: Array) -> tuple[int, ...]:
@@ -198,6 +212,13 @@ class Printer:
             body += [f"if ({self._element(item.until)} > 0) break;"] if item.until else []
             return self._loops([item.over], body, item.backwards)
         target, bodies = self._element(item.target), [term.body for term in item.terms]
+        if transfer := as_transfer(item):
+            lines = [
+                f"const int {self._names.index(index)} = (int){self._element(place)};"
+                for index, place in transfer.places.items()
+            ]
+            lines += self._assign(target, item.mode, transfer.source)
+            return self._loops(transfer.ranges, lines) if transfer.ranges else _block(lines)
         if item.mode == "max":
             update = self._assign(target, "=", call("max", item.target, *bodies))
             lines = [f"{target} = -NSM_INF;", *self._loops(item.terms[0].ranges, update)]

@@ -207,6 +207,8 @@ class StatementPrinter:
             text = python_number(scalar)
             return Code(text, NEGATE if text.startswith("-") else ATOM)
         match scalar:
+            case Operation("at", operands):
+                return self._scalar(Operation("==", operands), axes)
             case Operation("-", (operand,)):
                 return Code(f"-{self._scalar(operand, axes).at(ATOM)}", NEGATE)
             case Operation("+", (left, Operation("-", (right,)))):

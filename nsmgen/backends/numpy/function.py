@@ -14,6 +14,7 @@ from typing import NamedTuple
 from nsmgen.backends.cfamily.scalar import ADD, MULTIPLY
 from nsmgen.backends.names import Names
 from nsmgen.backends.numpy.expression import Place, StatementPrinter
+from nsmgen.backends.numpy.transfers import transfer_lines
 from nsmgen.model.whole import ONE, ZERO, Range
 from nsmgen.program.nodes import (
     Array,
@@ -28,6 +29,7 @@ from nsmgen.program.nodes import (
     elements_read,
     statements,
 )
+from nsmgen.program.picks import as_transfer
 from nsmgen.schedule.in_place import overwritten_arguments
 from nsmgen.schedule.nodes import Stage, joined
 
@@ -157,6 +159,7 @@ def _assigned_whole(block: Block) -> set[Array]:
         return (
             statement.target.array.derivative != "tangent"
             and statement.covers_target
+            and not as_transfer(statement)
             and isinstance(body, Operation)
             and any(element.array.varies for element in read)
             and statement.target.indices <= {index for element in read for index in element.indices}
@@ -181,8 +184,13 @@ def _lines(block: Block, place: Place, bound: set[Array], notes: Notes) -> list[
                 done = StatementPrinter(Statement(item.until, (), ()), outer, place).target()
                 yield from (f"    if {done}.all():", "        break")
             return
-        printer = StatementPrinter(item, outer, place)
         condition = notes.conditions.get(item.target.array)
+        if transfer := as_transfer(item):
+            yield from [f"if {condition}:"] * bool(condition)
+            for line in transfer_lines(transfer, item.mode == "+=", place):
+                yield "    " * bool(condition) + line
+            return
+        printer = StatementPrinter(item, outer, place)
         heads = [f"if {condition}"] * bool(condition) + list(map(place.loop, printer.loops))
         for depth, head in enumerate(heads):
             yield f"{'    ' * depth}{head}:"
